@@ -1,0 +1,42 @@
+"""The tests of conventional tractometry, on the same relabellings as ours."""
+
+import numpy as np
+from scipy import ndimage, stats
+
+from dmri_dcnn.diffusion.scalars import Array, anisotropy, diffusivities
+
+
+def t_statistics(values: Array, labels: Array) -> Array:
+    """Student's t (relabellings, columns) of values (subjects, columns) for 0/1 label rows."""
+
+    def unit(rows: Array) -> Array:
+        centred = rows - rows.mean(1, keepdims=True)
+        return centred / np.linalg.norm(centred, axis=1, keepdims=True)
+
+    correlation = unit(labels) @ unit(values.T).T
+    return correlation * np.sqrt((len(values) - 2) / (1 - correlation**2))
+
+
+def cluster_mass(t: Array, subjects: int) -> Array:
+    """The largest sum of |t| - threshold over a run of one sign beyond two-sided p = 0.05."""
+    threshold = stats.t.isf(0.025, subjects - 2)
+    largest = np.zeros(len(t))
+    for signed in (t, -t):
+        runs, _ = ndimage.label(signed > threshold, [[0, 0, 0], [1, 1, 1], [0, 0, 0]])
+        masses = np.bincount(runs.ravel(), np.maximum(signed - threshold, 0).ravel())
+        largest = np.maximum(largest, masses[runs].max(1))
+    return largest
+
+
+def conventional_tests(tensors: Array, labels: Array) -> dict[str, Array]:
+    """Each test's statistic for every row of ``labels``."""
+    fa = anisotropy(tensors)
+    t_fa = t_statistics(fa, labels)
+    others = np.hstack(list(diffusivities(np.linalg.eigvalsh(tensors)).values()))
+    t_all = np.hstack([t_fa, t_statistics(others, labels)])
+    return {
+        "tract-mean FA": np.abs(t_statistics(fa.mean(1, keepdims=True), labels))[:, 0],
+        "max-t FA": np.abs(t_fa).max(1),
+        "cluster-mass FA": cluster_mass(t_fa, len(fa)),
+        "max-t FA, MD, AD, RD": np.abs(t_all).max(1),
+    }

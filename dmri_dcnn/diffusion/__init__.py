@@ -1,0 +1,1 @@
+"""Diffusion models and bundle sampling: arrays in, arrays out."""

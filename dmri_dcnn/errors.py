@@ -1,0 +1,9 @@
+"""Faults that the user can put right."""
+
+
+class InputError(Exception):
+    """A file, table or option cannot be used; the message names the cause and the fix."""
+
+
+class UnusableBundleError(InputError):
+    """One bundle of one scan cannot be used, which leaves that scan out of that bundle only."""

@@ -1,0 +1,1 @@
+"""Manifolds and matrix functions, in torch."""

@@ -1,0 +1,91 @@
+"""What a network needs from the space its data lie in."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from torch import Tensor
+
+
+class Manifold(ABC):
+    """A Riemannian manifold.
+
+    *Points* have their natural shape, such as (..., 3, 3). *Packed* points have the shape
+    (coordinates, ...): with coordinates first, each arithmetic step is one long vector operation.
+    """
+
+    flat = False
+    """Whether geodesics are straight lines in packed coordinates."""
+
+    @abstractmethod
+    def pack(self, points: Tensor) -> Tensor:
+        """Points to packed points."""
+
+    @abstractmethod
+    def unpack(self, packed: Tensor) -> Tensor:
+        """Packed points to points."""
+
+    @abstractmethod
+    def geodesic(self, start: Tensor, end: Tensor, fraction: Tensor) -> Tensor:
+        """The packed point ``fraction`` (0 to 1) of the way; all batch axes broadcast."""
+
+    @abstractmethod
+    def squared_distance(self, first: Tensor, second: Tensor) -> Tensor:
+        """Squared geodesic distance between packed points."""
+
+    @abstractmethod
+    def deviations(self, sequences: Tensor) -> tuple[Tensor, Tensor]:
+        """The cohort's template, and every subject as a tangent vector at it.
+
+        Parameters
+        ----------
+        sequences : points, shape (subjects, nodes, ...)
+
+        Returns
+        -------
+        template : points, shape (nodes, ...)
+            The Fréchet mean at each node.
+        tangents : shape (subjects, nodes, coordinates)
+            Orthonormal coordinates, carried to one origin so that nodes can be compared.
+        """
+
+    @abstractmethod
+    def from_origin(self, tangents: Tensor) -> Tensor:
+        """Packed sequences that leave the origin of `deviations` along ``tangents``."""
+
+    def weighted_mean(self, packed: Sequence[Tensor], weights: Tensor) -> Tensor:
+        """Recursive weighted Fréchet mean (Zhen et al. 2019, equation 5).
+
+        ``weights[i]`` is not negative, belongs to ``packed[i]`` and broadcasts over its batch axes.
+        """
+        totals = weights.cumsum(0)
+        fractions = weights / totals.where(totals > 0, 1)
+        mean = packed[0]
+        for point, fraction in zip(packed[1:], fractions[1:].unbind(), strict=True):
+            mean = self.geodesic(mean, point, fraction)
+        return mean
+
+
+class Euclidean(Manifold):
+    """Vectors, shape (..., coordinates)."""
+
+    flat = True
+
+    def pack(self, points: Tensor) -> Tensor:
+        return points.movedim(-1, 0).contiguous()
+
+    def unpack(self, packed: Tensor) -> Tensor:
+        return packed.movedim(0, -1)
+
+    def geodesic(self, start: Tensor, end: Tensor, fraction: Tensor) -> Tensor:
+        return start + fraction * (end - start)
+
+    def squared_distance(self, first: Tensor, second: Tensor) -> Tensor:
+        return (first - second).square().sum(0)
+
+    def deviations(self, sequences: Tensor) -> tuple[Tensor, Tensor]:
+        packed = self.pack(sequences)
+        mean = packed.mean(1, keepdim=True)
+        return self.unpack(mean[:, 0]), (packed - mean).movedim(0, -1)
+
+    def from_origin(self, tangents: Tensor) -> Tensor:
+        return tangents.movedim(-1, 0).contiguous()

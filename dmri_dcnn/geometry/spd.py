@@ -1,0 +1,81 @@
+"""Symmetric positive definite (SPD) matrices, shape (..., n, n), under two metrics."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from dmri_dcnn.geometry.manifold import Euclidean, Manifold
+from dmri_dcnn.geometry.matfun import expm, logm
+from dmri_dcnn.geometry.spd_series import series_geodesic
+
+_MEAN_TOLERANCE = 1e-9
+_MEAN_ITERATIONS = 30
+
+
+def _square(flattened: Tensor) -> Tensor:
+    size = math.isqrt(flattened.shape[-1])
+    return flattened.unflatten(-1, (size, size))
+
+
+def _whiten(base: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
+    """The Cholesky factor L of ``base``, and L⁻¹ other L⁻ᵀ."""
+    factor = torch.linalg.cholesky(base)
+    inverse = torch.linalg.inv(factor)
+    return factor, inverse @ other @ inverse.mT
+
+
+class LogEuclidean(Euclidean):
+    """d(A, B) = ‖log A - log B‖ (Arsigny et al. 2006)."""
+
+    def pack(self, points: Tensor) -> Tensor:
+        return super().pack(logm(points).flatten(-2))
+
+    def unpack(self, packed: Tensor) -> Tensor:
+        return expm(_square(super().unpack(packed)))
+
+
+class AffineInvariant(Manifold):
+    """d(A, B) = ‖log(A^-½ B A^-½)‖ (Pennec et al. 2006)."""
+
+    def pack(self, points: Tensor) -> Tensor:
+        return points.flatten(-2).movedim(-1, 0).contiguous()
+
+    def unpack(self, packed: Tensor) -> Tensor:
+        return _square(packed.movedim(0, -1))
+
+    def geodesic(self, start: Tensor, end: Tensor, fraction: Tensor) -> Tensor:
+        """A (A⁻¹B)^t: by series for nearby 3 x 3 matrices, else by eigenvectors."""
+        if len(start) != 9:
+            return self._spectral_geodesic(start, end, fraction)
+        result, far = series_geodesic(start, end, fraction)
+        if far is not None:
+            start, end, fraction = (part.expand_as(result) for part in (start, end, fraction))
+            index = (slice(None), *far.nonzero(as_tuple=True))
+            result = result.clone()
+            result[index] = self._spectral_geodesic(start[index], end[index], fraction[index][0])
+        return result
+
+    def _spectral_geodesic(self, start: Tensor, end: Tensor, fraction: Tensor) -> Tensor:
+        factor, whitened = _whiten(self.unpack(start), self.unpack(end))
+        return self.pack(factor @ expm(fraction[..., None, None] * logm(whitened)) @ factor.mT)
+
+    def squared_distance(self, first: Tensor, second: Tensor) -> Tensor:
+        _, whitened = _whiten(self.unpack(first), self.unpack(second))
+        return logm(whitened).square().sum((-2, -1))
+
+    def deviations(self, sequences: Tensor) -> tuple[Tensor, Tensor]:
+        """Tangents are log(T^-½ X T^-½), which lie at the identity."""
+        template = expm(logm(sequences).mean(0))
+        for _ in range(_MEAN_ITERATIONS):
+            half_log = logm(template) / 2
+            root, inverse_root = expm(half_log), expm(-half_log)
+            tangents = logm(inverse_root @ sequences @ inverse_root)
+            step = tangents.mean(0)
+            if step.abs().max() < _MEAN_TOLERANCE:
+                break
+            template = root @ expm(step) @ root
+        return template, tangents.flatten(-2)
+
+    def from_origin(self, tangents: Tensor) -> Tensor:
+        return self.pack(expm(_square(tangents)))

@@ -1,0 +1,72 @@
+"""The unit sphere, on which square-root ODFs lie; points have the shape (..., coordinates)."""
+
+import torch
+from torch import Tensor
+
+from dmri_dcnn.geometry.manifold import Manifold
+
+_MEAN_TOLERANCE = 1e-6
+_MEAN_ITERATIONS = 30
+
+
+def _angle(first: Tensor, second: Tensor) -> Tensor:
+    """From the chord, which unlike the dot product keeps its precision for nearby points."""
+    squared_chord = (first - second).square().sum(0)
+    # The floor is far below rounding error; it keeps the root's gradient finite at equal points.
+    floor = torch.finfo(first.dtype).eps ** 2 / 100
+    return 2 * torch.asin(squared_chord.clamp(floor, 4).sqrt() / 2)
+
+
+def _unit(vectors: Tensor) -> Tensor:
+    return vectors / vectors.norm(dim=-1, keepdim=True)
+
+
+def span_coordinates(sequences: Tensor) -> Tensor:
+    """Each sequence (..., nodes, coordinates) in an orthonormal basis of its own span.
+
+    Geodesics never leave that span, so a network gives the same distances on the result,
+    which has at most as many coordinates as nodes.
+    """
+    if sequences.shape[-1] <= sequences.shape[-2]:
+        return sequences
+    return torch.linalg.qr(sequences.mT, mode="r").R.mT
+
+
+class Sphere(Manifold):
+    """d(x, y) is the angle between x and y, which must not be opposite."""
+
+    def pack(self, points: Tensor) -> Tensor:
+        return points.movedim(-1, 0).contiguous()
+
+    def unpack(self, packed: Tensor) -> Tensor:
+        return packed.movedim(0, -1)
+
+    def geodesic(self, start: Tensor, end: Tensor, fraction: Tensor) -> Tensor:
+        angle = _angle(start, end)
+        sine = angle.sin()
+        return ((1 - fraction) * angle).sin() / sine * start + (fraction * angle).sin() / sine * end
+
+    def squared_distance(self, first: Tensor, second: Tensor) -> Tensor:
+        return _angle(first, second).square()
+
+    def deviations(self, sequences: Tensor) -> tuple[Tensor, Tensor]:
+        """Tangents are carried along great circles to the mean of the template."""
+        by_node = sequences.transpose(0, 1)
+        template = _unit(by_node.mean(1, keepdim=True))
+        for _ in range(_MEAN_ITERATIONS):
+            cosine = (by_node @ template.mT).clamp(-1, 1)
+            stretch = 1 / torch.sinc(cosine.acos() / torch.pi)
+            step = (stretch.mT @ by_node - (stretch.mT @ cosine) * template) / len(sequences)
+            if step.norm(dim=-1).max() < _MEAN_TOLERANCE:
+                break
+            template = _unit(template + step)
+        tangents = torch.addcmul(by_node, cosine, template, value=-1).mul_(stretch)
+        origin = _unit(template.mean(0))[0]
+        along = (tangents @ origin)[..., None] / (1 + template @ origin)[..., None]
+        return template[:, 0], tangents.addcmul_(along, template + origin, value=-1).transpose(0, 1)
+
+    def from_origin(self, tangents: Tensor) -> Tensor:
+        """The origin gets an axis of its own, and each sequence is reduced to its span."""
+        length = tangents.norm(dim=-1, keepdim=True)
+        points = torch.cat((length.cos(), torch.sinc(length / torch.pi) * tangents), dim=-1)
+        return self.pack(span_coordinates(points))

@@ -1,0 +1,98 @@
+"""The dilated convolutional network for manifold-valued sequences (Zhen et al. 2019).
+
+Layers take and give packed points of the shape (coordinates, channels, batch, nodes).
+`ManifoldDCNN` packs and unpacks, so it takes points in their natural shape.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from dmri_dcnn.geometry.manifold import Manifold
+
+PAPER_BLOCKS = ((3, 3), (3, 5), (8, 10))
+"""Output channels of the two convolutions of each block, in the paper's group analysis."""
+
+
+def convex(roots: Tensor) -> Tensor:
+    """Weights that sum to one over the first axis, from their unnormalised square roots."""
+    squares = roots.square()
+    return squares / squares.sum(0)
+
+
+class ManifoldConv(nn.Module):
+    """Dilated causal convolution: each output is a weighted Fréchet mean (equation 3).
+
+    Output node s depends on the input nodes s, s - dilation, and so on. Nodes before the first
+    repeat it, because a manifold has no zero to pad with.
+
+    ``roots`` has the shape (taps x input channels, output channels, 1). Its last axis
+    broadcasts over the batch, so `torch.func.functional_call` can give each sequence a network
+    of its own.
+    """
+
+    def __init__(
+        self, manifold: Manifold, inputs: int, outputs: int, *, taps: int = 1, dilation: int = 1
+    ) -> None:
+        super().__init__()
+        self.manifold, self.taps, self.dilation = manifold, taps, dilation
+        self.roots = nn.Parameter(0.5 + torch.rand(taps * inputs, outputs, 1))
+
+    def forward(self, packed: Tensor) -> Tensor:
+        nodes = torch.arange(packed.shape[-1], device=packed.device)
+        points = list(packed.split(1, dim=1))
+        for tap in range(1, self.taps):
+            points += packed[..., (nodes - tap * self.dilation).clamp(min=0)].split(1, dim=1)
+        mean = self.manifold.weighted_mean(points, convex(self.roots)[..., None])
+        return mean.expand(-1, self.roots.shape[1], -1, -1)
+
+
+class ResidualBlock(nn.Module):
+    """Two convolutions, then means over the block's input and their output (equation 4)."""
+
+    def __init__(
+        self, manifold: Manifold, inputs: int, hidden: int, outputs: int, taps: int, dilation: int
+    ) -> None:
+        super().__init__()
+        self.first = ManifoldConv(manifold, inputs, hidden, taps=taps, dilation=dilation)
+        self.second = ManifoldConv(manifold, hidden, outputs, taps=taps, dilation=dilation)
+        self.merge = ManifoldConv(manifold, inputs + outputs, outputs)
+
+    def forward(self, packed: Tensor) -> Tensor:
+        return self.merge(torch.cat((packed, self.second(self.first(packed))), dim=1))
+
+
+class ManifoldDCNN(nn.Module):
+    """Residual blocks with dilations 1, 2, 4, ..., then one mean over the channels.
+
+    The network commutes with every isometry of its manifold.
+
+    Examples
+    --------
+    >>> from dmri_dcnn.geometry.spd import AffineInvariant
+    >>> network = ManifoldDCNN(AffineInvariant())
+    >>> network(torch.eye(3).expand(8, 40, 3, 3)).shape
+    torch.Size([8, 40, 3, 3])
+    """
+
+    def __init__(
+        self, manifold: Manifold, blocks: Sequence[tuple[int, int]] = PAPER_BLOCKS, taps: int = 3
+    ) -> None:
+        super().__init__()
+        self.manifold = manifold
+        self.receptive_field = 1 + 2 * (taps - 1) * (2 ** len(blocks) - 1)
+        self.residual_blocks: list[ResidualBlock] = []
+        channels = 1
+        for depth, (hidden, outputs) in enumerate(blocks):
+            block = ResidualBlock(manifold, channels, hidden, outputs, taps, 2**depth)
+            self.residual_blocks.append(block)
+            channels = outputs
+        self.blocks = nn.Sequential(*self.residual_blocks)
+        self.readout = ManifoldConv(manifold, channels, 1)
+
+    def forward(self, sequences: Tensor, *, packed: bool = False) -> Tensor:
+        """Sequences (batch, nodes, ...) to the same; or (coordinates, batch, nodes) if packed."""
+        if not packed:
+            return self.manifold.unpack(self(self.manifold.pack(sequences), packed=True))
+        return self.readout(self.blocks(sequences.unsqueeze(1))).squeeze(1)

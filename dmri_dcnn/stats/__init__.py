@@ -1,0 +1,1 @@
+"""Designs, relabellings, test statistics and p-values, in NumPy."""

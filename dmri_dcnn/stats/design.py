@@ -1,0 +1,275 @@
+"""From the participants table and the question asked to the linear model of each bundle."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.stats.columns import as_levels, indicators, is_continuous, sorted_levels
+from dmri_dcnn.stats.linear_model import Array, LinearModel, basis_of, remove
+
+Indices = NDArray[np.intp]
+
+_FEWEST_DEGREES = 2
+_DEGREES_FOR_TECHNICAL = 8
+"""Residual degrees of freedom that must remain after adjusting for noise and size."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """What to test; every name is a column of the table.
+
+    Attributes
+    ----------
+    levels
+        The levels of ``group`` to compare, the reference first. By default, all of them.
+    person
+        Tells which scans are of one person.
+    categorical, continuous
+        Columns whose kind the user has stated.
+    """
+
+    group: str
+    levels: tuple[str, ...] = ()
+    covariates: tuple[str, ...] = ()
+    blocks: str | None = None
+    person: str | None = None
+    categorical: tuple[str, ...] = ()
+    continuous: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> list[str]:
+        named = (self.group, *self.covariates, self.blocks, self.person)
+        return list(dict.fromkeys(name for name in named if name))
+
+
+@dataclass(frozen=True)
+class BundleDesign:
+    """The part of a design that has one bundle.
+
+    Attributes
+    ----------
+    scans, units
+        Positions among the design's scans and units.
+    unpaired
+        Scans that have the bundle, but nothing left in their block to be compared with.
+    """
+
+    model: LinearModel
+    scans: Indices
+    units: Indices
+    unpaired: Indices
+
+
+@dataclass(frozen=True)
+class Design:
+    """One row per scan, in the order of ``table``.
+
+    Attributes
+    ----------
+    levels
+        Empty for a continuous predictor.
+    unit
+        The unit that each scan belongs to; `blocks` has one entry per unit.
+    left_out
+        Reasons, by scan.
+    notes
+        How each column was understood.
+    """
+
+    question: Question
+    table: pd.DataFrame
+    levels: list[str]
+    predictor: Array
+    covariates: dict[str, Array]
+    unit: Indices
+    blocks: Indices
+    left_out: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def restrict(self, present: NDArray[np.bool_], technical: Array | None = None) -> BundleDesign:
+        """The model for the scans that are present. Raises `InputError` if none can be tested."""
+        block = self.blocks[self.unit]
+        units_in_block = np.bincount(
+            self.blocks[np.unique(self.unit[present])], minlength=len(self.blocks)
+        )
+        unpaired = present & (units_in_block[block] < 2)
+        scans = np.flatnonzero(present & ~unpaired)
+        units = np.unique(self.unit[scans])
+        members = self.unit[scans] == units[:, None]
+        averaging = members / members.sum(1, keepdims=True)
+
+        def model_with(measures: Array) -> LinearModel:
+            covariates = np.hstack([np.empty((len(self.unit), 0)), *self.covariates.values()])
+            return LinearModel(
+                averaging,
+                self.predictor[scans[members.argmax(1)]],
+                self.blocks[units],
+                averaging @ covariates[scans],
+                averaging @ measures[scans],
+            )
+
+        if len(units) < 4:
+            raise InputError(f"Only {len(units)} subjects can be compared; at least 4 are needed.")
+        model = model_with(np.empty((len(self.unit), 0)))
+        self._require_testable(model)
+        if technical is not None:
+            adjusted = model_with(technical)
+            if adjusted.residual_degrees >= _DEGREES_FOR_TECHNICAL:
+                model = adjusted
+                self._require_testable(model)
+        return BundleDesign(model, scans, units, np.flatnonzero(unpaired))
+
+    def _require_testable(self, model: LinearModel) -> None:
+        group = self.question.group
+        for level, size in zip(self.levels, model.predictor.sum(0), strict=False):
+            if size < 2:
+                raise InputError(
+                    f"Level '{level}' of column '{group}' has {size:.0f} subject(s), and needs at "
+                    f"least 2. Choose other levels with --levels, or if the column is a quantity, "
+                    f"pass --continuous {group}."
+                )
+        if not _adds_to(model.nuisance, model.predictor[:, 1:]):
+            others = [*self.covariates, self.question.blocks, self.question.person]
+            names = ", ".join(f"'{name}'" for name in others if name) or "noise and size"
+            raise InputError(
+                f"Column '{group}' cannot be told apart from {names}, which is adjusted for. "
+                f"Drop what determines it, or choose other levels with --levels."
+            )
+        if model.residual_degrees < _FEWEST_DEGREES:
+            raise InputError(
+                f"{len(model.blocks)} subjects are too few to test '{group}' with the covariates "
+                f"and blocks given. Drop some, or pass --continuous for those that are quantities."
+            )
+
+
+def _adds_to(basis: Array, columns: Array) -> bool:
+    """Whether every column holds something that the basis and the other columns do not."""
+    return basis_of(np.hstack([basis, columns])).shape[1] == basis.shape[1] + columns.shape[1]
+
+
+def _complete_rows(table: pd.DataFrame, question: Question) -> tuple[pd.DataFrame, dict[str, str]]:
+    left_out: dict[str, str] = {}
+    for name in question.columns:
+        missing = table[name].isna()
+        if missing.all():
+            raise InputError(f"Column '{name}' has no value for any subject that is left to test.")
+        left_out |= dict.fromkeys(table.index[missing], f"no value in column '{name}'")
+        table = table[~missing]
+    return table, left_out
+
+
+def _chosen_levels(column: pd.Series, question: Question) -> list[str]:
+    known = sorted_levels(column)
+    spelling = {level.casefold(): level for level in known}
+    for level in question.levels:
+        if level.casefold() not in spelling:
+            raise InputError(
+                f"Column '{question.group}' has no level '{level}'. It has: {', '.join(known)}."
+            )
+    return list(dict.fromkeys(spelling[level.casefold()] for level in question.levels)) or known
+
+
+def _codes(table: pd.DataFrame, names: list[str]) -> Indices:
+    if not names:
+        return np.zeros(len(table), dtype=np.intp)
+    return table.groupby(names).ngroup().to_numpy()
+
+
+def _covariates(
+    table: pd.DataFrame, question: Question, unit: Indices, block: Indices, notes: list[str]
+) -> dict[str, Array]:
+    """The columns of each covariate, each checked against those before it."""
+    members = unit == np.unique(unit)[:, None]
+    averaging = members / members.sum(1, keepdims=True)
+    blocks = basis = basis_of(averaging @ (block[:, None] == np.unique(block)))
+    covariates: dict[str, Array] = {}
+    for name in dict.fromkeys(question.covariates):
+        column, levels = table[name], as_levels(table[name])
+        if levels.nunique() == 1:
+            raise InputError(f"Covariate '{name}' is '{column.iloc[0]}' for everyone. Drop it.")
+        if is_continuous(column, question.categorical, question.continuous):
+            values = column.to_numpy(float)[:, None]
+            values, note = (values - values.mean()) / values.std(), "a number"
+        else:
+            values = indicators(levels, sorted_levels(levels))[:, 1:]
+            note = f"categorical, with {levels.nunique()} levels"
+            if pd.to_numeric(column, errors="coerce").notna().all() and values.shape[1] > 1:
+                note += f" (if it is a quantity, pass --continuous {name})"
+        if np.abs(remove(blocks, averaging @ values)).max() < 1e-9:
+            notes.append(f"Covariate '{name}' is constant within blocks, so they adjust for it.")
+            continue
+        wider = basis_of(np.hstack([basis, averaging @ values]))
+        if wider.shape == basis.shape:
+            raise InputError(
+                f"Covariate '{name}' is collinear with {', '.join(map(repr, covariates))}: "
+                f"it follows from them. Drop one."
+            )
+        basis, covariates[name] = wider, values
+        notes.append(f"Covariate '{name}' is {note}.")
+    return covariates
+
+
+def build_design(table: pd.DataFrame, question: Question) -> Design:
+    """Check a question against a table of text, indexed by scan, with NaN for missing values."""
+    group, person = question.group, question.person
+    if group in question.covariates:
+        raise InputError(f"Column '{group}' is both the group and a covariate. Drop the covariate.")
+    table, left_out = _complete_rows(table, question)
+    table = table.copy()
+
+    def leave_out(rows: pd.Series, reason: str) -> pd.DataFrame:
+        left_out.update(dict.fromkeys(table.index[rows], reason))
+        return table[~rows]
+
+    levels: list[str] = []
+    if question.levels or not is_continuous(table[group], question.categorical, question.continuous):
+        table[group] = as_levels(table[group])
+        levels = _chosen_levels(table[group], question)
+        table = leave_out(~table[group].isin(levels), f"another level of '{group}'")
+    if as_levels(table[group]).nunique() < 2:
+        raise InputError(f"Column '{group}' is '{table[group].iloc[0]}' for everyone tested.")
+    notes = [
+        f"Testing '{group}' as " + (f"groups: {', '.join(levels)}." if levels else "a number.")
+    ]
+
+    blocking = [question.blocks] if question.blocks else []
+    for name in blocking:
+        table[name] = as_levels(table[name])
+    unit = np.arange(len(table))
+    if person and table[person].duplicated().any():
+        varies = as_levels(table[group]).groupby(table[person]).transform("nunique") > 1
+        if varies.any():
+            table = leave_out(~varies, f"'{group}' does not vary within this person")
+            unit, blocking = np.arange(len(table)), list(dict.fromkeys([*blocking, person]))
+            notes.append(f"'{group}' varies within people, so scans are compared within each.")
+        else:
+            unit = _codes(table, [person])
+            notes.append(f"Scans are averaged within each of {unit.max() + 1} people.")
+    block = _codes(table, blocking)
+    blocks = pd.Series(block).groupby(unit)
+    if blocks.nunique().max() > 1:
+        raise InputError(
+            f"Column '{question.blocks}' changes between the scans of one person, so it cannot "
+            f"form blocks of people. Pass it in --covariates."
+        )
+    if as_levels(table[group]).groupby(block).nunique().max() < 2:
+        raise InputError(
+            f"Column '{blocking[0]}' allows no permutation: '{group}' is constant within each of "
+            f"its blocks. If these are people or families, pass it as --person."
+        )
+
+    if levels:
+        predictor = indicators(table[group], levels)
+    else:
+        numbers = table[group].to_numpy(float)
+        predictor = np.outer((numbers - numbers.mean()) / numbers.std(), [-1, 1])
+    covariates = _covariates(table, question, unit, block, notes)
+    design = Design(
+        question, table, levels, predictor, covariates, unit, blocks.first().to_numpy(), left_out, notes
+    )
+    design.restrict(np.ones(len(table), dtype=bool))
+    return design

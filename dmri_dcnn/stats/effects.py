@@ -1,0 +1,75 @@
+"""Adjusted means and effect sizes, with 95% intervals that allow for unequal variances."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import fdtri, stdtrit
+
+from dmri_dcnn.stats.linear_model import Array, LinearModel, basis_of, remove
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: Array
+    low: Array
+    high: Array
+
+
+class Effects:
+    """Least-squares effects of the predictor on responses of the shape (units, ...).
+
+    The first axis of every result is the contrast: each level against the first, or one
+    standard deviation of a continuous predictor.
+    """
+
+    def __init__(self, model: LinearModel) -> None:
+        self._model = model
+        columns = remove(model.nuisance, model.predictor[:, 1:])
+        self._estimator = np.linalg.pinv(columns)
+        self._full = np.hstack([model.nuisance, basis_of(columns)])
+        residual_maker = np.eye(len(columns)) - self._full @ self._full.T
+        # HC2 standard errors, with Bell and McCaffrey's degrees of freedom.
+        self._weights = np.square(self._estimator) / np.maximum(residual_maker.diagonal(), 1e-9)
+        spread = ((self._weights @ np.square(residual_maker)) * self._weights).sum(1)
+        self._degrees = (self._weights @ residual_maker.diagonal()) ** 2 / spread
+
+    def means(self, values: Array) -> Array:
+        """The mean of each level, with the covariates at their averages over all units."""
+        differences = np.tensordot(self._estimator, values, 1)
+        reference = values.mean(0) - np.tensordot(self._model.shares[1:], differences, 1)
+        return np.concatenate([reference[None], reference + differences])
+
+    def difference(self, values: Array) -> Estimate:
+        """In the unit of ``values``, shape (units, columns)."""
+        value = self._estimator @ values
+        error = np.sqrt(self._weights @ np.square(remove(self._full, values)))
+        margin = stdtrit(self._degrees, 0.975)[:, None] * error
+        return Estimate(value, value - margin, value + margin)
+
+    def standardised(self, values: Array) -> Estimate:
+        """Cohen's d: the difference over the residual standard deviation.
+
+        The interval includes the uncertainty of that deviation. NaN where nothing varies.
+        """
+        degrees = self._model.residual_degrees
+        deviation = np.sqrt(np.square(remove(self._full, values)).sum(0) / degrees)
+        deviation[deviation <= 1e-9 * np.abs(values).max(0)] = np.nan
+        raw = self.difference(values)
+        d = raw.value / deviation
+        margin = np.hypot((raw.high - raw.value) / deviation, 1.96 * d / np.sqrt(2 * degrees))
+        return Estimate(d, d - margin, d + margin)
+
+    def length(self, vectors: Array) -> Estimate:
+        """The length of the difference in vectors of the shape (units, columns, components).
+
+        The interval is the length plus or minus the radius of a confidence ball, by
+        Satterthwaite's approximation. It is conservative, and holds where the true length is 0.
+        """
+        value = np.linalg.norm(np.tensordot(self._estimator, vectors, 1), axis=-1)
+        residuals = remove(self._full, vectors).swapaxes(0, 1)
+        variance = self._weights @ np.square(residuals).sum(2).T
+        covariance = residuals.mT @ residuals
+        squares = np.square(covariance).sum((1, 2))
+        dimension = np.maximum(np.trace(covariance, axis1=1, axis2=2) ** 2 / (squares + 1e-100), 1)
+        radius = np.sqrt(variance * fdtri(dimension, dimension * self._degrees[:, None], 0.95))
+        return Estimate(value, np.maximum(value - radius, 0), value + radius)

@@ -1,0 +1,150 @@
+"""The linear model of one bundle, and the studentised score that every test part uses."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import orth
+
+Array = NDArray[np.float64]
+
+_PRIOR_DEGREES = 4
+"""Weight, in subjects, of the pooled variance against a group's own."""
+
+
+def basis_of(columns: Array) -> Array:
+    """An orthonormal basis of the columns' span, whatever their units."""
+    norms = np.linalg.norm(columns, axis=0)
+    return orth(columns[:, norms > 0] / norms[norms > 0], rcond=1e-9)
+
+
+def remove(basis: Array, values: Array) -> Array:
+    """``values``, shape (rows, ...), less their projection on an orthonormal basis."""
+    flat = values.reshape(len(values), -1)
+    return (flat - basis @ (basis.T @ flat)).reshape(values.shape)
+
+
+@dataclass(frozen=True)
+class LinearModel:
+    """The design for the scans that have one bundle.
+
+    A *unit* is what is relabelled: a scan, or a person whose scans are averaged.
+
+    Attributes
+    ----------
+    averaging : shape (units, scans)
+    predictor : shape (units, columns)
+        One indicator per level; for a continuous predictor x, the columns -x and x.
+    blocks : shape (units,)
+        Integer codes. Units are relabelled within blocks, and each block has its own intercept.
+    covariates : shape (units, columns)
+        Those the user named.
+    technical : shape (units, columns)
+        Measured properties of the scans. They are adjusted for, but do not shape the relabelling.
+    """
+
+    averaging: Array
+    predictor: Array
+    blocks: NDArray[np.intp]
+    covariates: Array
+    technical: Array
+
+    def average(self, values: Array) -> Array:
+        """Values per scan to values per unit."""
+        return np.tensordot(self.averaging, values, 1)
+
+    @cached_property
+    def _named(self) -> Array:
+        return np.hstack([self.blocks[:, None] == np.unique(self.blocks), self.covariates])
+
+    @cached_property
+    def nuisance(self) -> Array:
+        """Orthonormal basis of everything that is adjusted for."""
+        return basis_of(np.hstack([self._named, self.technical]))
+
+    @property
+    def residual_degrees(self) -> int:
+        """Degrees of freedom that the predictor and the nuisance leave."""
+        return len(self.blocks) - self.nuisance.shape[1] - self.predictor.shape[1] + 1
+
+    @property
+    def information_kept(self) -> float:
+        """The share of the predictor's variance that the technical covariates leave."""
+        kept = remove(self.nuisance, self.predictor)
+        return float(np.square(kept).sum() / np.square(self.exchangeable).sum())
+
+    @cached_property
+    def exchangeable(self) -> Array:
+        """The rows that relabellings shuffle: the predictor less what the covariates explain."""
+        return remove(basis_of(self._named), self.predictor)
+
+    @cached_property
+    def shares(self) -> Array:
+        """The share of the units that each column of the predictor stands for."""
+        continuous = self.predictor.min() < 0
+        return np.array([0.5, 0.5]) if continuous else self.predictor.mean(0)
+
+    def contrasts(self, orders: NDArray[np.intp]) -> Array:
+        """Relabelled predictors less the nuisance, shape (relabellings, columns, units).
+
+        This is the scheme of Dekker et al. (2007), which PALM has called Smith's.
+        """
+        shuffled = self.exchangeable.T[:, orders].swapaxes(0, 1).reshape(-1, len(self.blocks))
+        shuffled -= shuffled @ self.nuisance @ self.nuisance.T
+        return shuffled.reshape(len(orders), -1, len(self.blocks))
+
+    def memberships(self, contrasts: Array) -> Array:
+        """Weights over the units whose weighted sums are the groups' adjusted means.
+
+        Without covariates they are 1/n within a group and 0 outside it. A continuous predictor
+        gives one standard deviation below and above its mean. The shape is that of ``contrasts``.
+        """
+        units = len(self.blocks)
+        lengths = np.sqrt((1 / self.shares - 1) / units)[:, None]
+        norms = np.linalg.norm(contrasts, axis=2, keepdims=True)
+        return 1 / units + lengths * contrasts / np.where(norms > 1e-9, norms, np.inf)
+
+    def responses(self, values: Array) -> "Responses":
+        """Prepare values of the shape (units, windows, components) for testing."""
+        residuals = remove(self.nuisance, values)
+        energy = np.square(residuals).sum(2)
+        squares = np.square(self.exchangeable)
+        degrees = (squares.sum(0) ** 2 / np.square(squares).sum(0)).min()
+        own = degrees / (degrees + _PRIOR_DEGREES)
+        energy = own * energy + (1 - own) * energy.mean(0)
+        # Rounding error in a response that the nuisance explains fully must not be tested.
+        energy += 1e-16 * np.square(values).mean() + 1e-100
+        return Responses(np.ascontiguousarray(residuals.transpose(2, 0, 1)), energy)
+
+
+@dataclass(frozen=True)
+class Responses:
+    """Residuals (components, units, windows), and each unit's variance (units, windows)."""
+
+    residuals: Array
+    energy: Array
+
+    def scores(self, contrasts: Array) -> Array:
+        """Heteroscedasticity-robust score statistics, shape (relabellings, windows).
+
+        For one contrast a this is ‖Σ aᵢrᵢ‖² / Σ aᵢ²‖rᵢ‖², whose null mean is about 1 however
+        the groups' variances differ. Several contrasts are made orthogonal under that variance.
+        """
+        columns = list(contrasts.swapaxes(0, 1)[1:])
+        sums = [column @ self.residuals for column in columns]
+        variance = [
+            [(column * other) @ self.energy for other in columns[: row + 1]]
+            for row, column in enumerate(columns)
+        ]
+        total = np.zeros(sums[0].shape[1:])
+        for j in range(len(columns)):
+            # A relabelling that the nuisance explains fully has no contrast left, and scores 0.
+            pivot = variance[j][j] + 1e-14 * self.energy.mean(0)
+            total += np.einsum("cmw,cmw->mw", sums[j], sums[j]) / pivot
+            for k in range(j + 1, len(columns)):
+                slope = variance[k][j] / pivot
+                sums[k] -= slope * sums[j]
+                for i in range(j + 1, k + 1):
+                    variance[k][i] -= slope * variance[i][j]
+        return total

@@ -1,0 +1,165 @@
+"""The profile test: is the mean deviation from the template different anywhere along a bundle?
+
+Everything before `ProfileScan.statistic` is blind to labels.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtrc
+
+from dmri_dcnn.stats.linear_model import Array, LinearModel, remove
+
+_WIDTHS = (0.02, 0.04, 0.08, 0.16, 0.32)
+"""Standard deviations of the Gaussian windows, in bundle lengths; one more covers it evenly."""
+_PLAIN_SHARE = 0.25
+"""Prior weight of the plain window means, against those whitened along the bundle."""
+_TAPER = 0.2
+_RIDGE = 0.5
+
+
+@dataclass(frozen=True)
+class ChangeKind:
+    """One kind of change to scan for.
+
+    Attributes
+    ----------
+    values : shape (units, nodes, components)
+    weight
+        Its share of the profile test.
+    axes
+        Named directions to test one by one. Without them, components are tested together.
+    rank
+        Test only this many leading principal components of each window.
+    """
+
+    name: str
+    values: Array
+    weight: float
+    axes: Mapping[str, tuple[float, ...]] | None = None
+    rank: int | None = None
+
+
+def _windows(nodes: int) -> tuple[Array, Array, Array]:
+    """Windows (count, nodes), their prior weights, and their centres (NaN for the even one)."""
+    along = np.linspace(0, 1, nodes)
+    windows, priors, centres = [np.ones((1, nodes))], [np.ones(1)], [np.array([np.nan])]
+    for width in _WIDTHS:
+        middles = np.linspace(0, 1, min(int(1 / width) + 1, nodes))
+        windows.append(np.exp(-0.5 * ((along - middles[:, None]) / width) ** 2))
+        priors.append(np.full(len(middles), len(middles) ** -0.5))
+        centres.append(middles * (nodes - 1))
+    return np.vstack(windows), np.concatenate(priors), np.concatenate(centres)
+
+
+def _equalise_subjects(values: Array, basis: Array) -> Array:
+    """Residuals scaled to one size per subject, so that outliers and wide groups weigh less."""
+    residuals = values.reshape(len(values), -1)
+    for _ in range(3):
+        sizes = np.sqrt(np.square(residuals).mean(1))
+        weights = 1 / np.maximum(sizes, 0.5 * sizes.mean())[:, None]
+        weighted = (weights * basis).T
+        residuals = residuals - basis @ np.linalg.solve(weighted @ basis, weighted @ residuals)
+    residuals *= weights
+    return residuals.reshape(values.shape) / residuals.std()
+
+
+def _whiten_along(values: Array) -> Array:
+    """Multiply (rows, nodes, components) by the inverse of a shrunken covariance.
+
+    Half is the sample covariance, tapered with distance, and half its stationary average. A
+    window then takes its flanks as a reference, which is what brings out focal changes.
+    """
+    rows, nodes, components = values.shape
+    flat = values.reshape(rows, -1)
+    sample = (flat.T @ flat / rows).reshape(nodes, components, nodes, components).swapaxes(1, 2)
+    lag = np.arange(nodes) - np.arange(nodes)[:, None]
+    by_lag = np.array([sample.trace(offset) for offset in range(1 - nodes, nodes)]) / nodes
+    taper = np.exp(-0.5 * (lag / (_TAPER * nodes)) ** 2)[..., None, None]
+    covariance = ((taper * sample + by_lag[lag + nodes - 1]) / 2).swapaxes(1, 2)
+    covariance = covariance.reshape(flat.shape[1], -1) + _RIDGE * np.eye(flat.shape[1])
+    return np.linalg.solve(covariance, flat.T).T.reshape(values.shape)
+
+
+def _principal_axes(means: Array) -> tuple[Array, Array]:
+    """Variances, slightly shrunken and largest first, and axes of (units, windows, components)."""
+    variances, axes = np.linalg.eigh(means.transpose(1, 2, 0) @ means.transpose(1, 0, 2))
+    variances = variances + 0.05 * variances.mean(1, keepdims=True) + 1e-12 * variances.max()
+    return variances[:, ::-1], axes[..., ::-1]
+
+
+def _standardise(means: Array, rank: int | None) -> Array:
+    """Each window's leading principal components, at equal variance."""
+    variances, axes = _principal_axes(means)
+    return (means.swapaxes(0, 1) @ (axes / np.sqrt(variances)[:, None])[..., :rank]).swapaxes(0, 1)
+
+
+def _deviance(scores: Array, units: int, components: int) -> Array:
+    """Scores level off at the number of units; this stretches them to a chi-squared scale."""
+    return -units * components * np.log1p(-np.minimum(scores / units, 1 - 1e-6))
+
+
+class ProfileScan:
+    """Windows of every width and position over one kind of change."""
+
+    def __init__(self, kind: ChangeKind, model: LinearModel) -> None:
+        self.kind = kind
+        residuals = remove(model.nuisance, kind.values)
+        self._units, nodes, components = residuals.shape
+        at_nodes = _standardise(residuals, kind.rank)
+        self._node_responses = model.responses(at_nodes)
+
+        windows, priors, centres = _windows(nodes)
+        if kind.axes is None:
+            values = _equalise_subjects(residuals, model.nuisance)
+            separate = values.swapaxes(1, 2).reshape(-1, nodes, 1)
+            whitened = _whiten_along(separate).reshape(-1, components, nodes).swapaxes(1, 2)
+            means = _standardise(np.hstack([windows @ values, windows @ whitened]), kind.rank)
+            self._names = [kind.name]
+        else:
+            spread = residuals.std((0, 1)) + 1e-6 * residuals.std()
+            values = _equalise_subjects(residuals / spread, model.nuisance)
+            plain = windows @ values
+            variances, axes = _principal_axes(plain)
+            plain = np.einsum("uwi,wij->uwj", plain, (axes / variances[:, None]) @ axes.mT)
+            # The best test of a change along an axis weighs it by the inverse covariance.
+            directions = np.array(list(kind.axes.values())) / spread
+            means = np.hstack([plain, windows @ _whiten_along(values)]) @ directions.T
+            means = means.reshape(self._units, -1, 1)
+            means /= means.std(0) + 1e-100
+            self._names = list(kind.axes)
+        self._responses = model.responses(means)
+        priors = np.outer([_PLAIN_SHARE, 1 - _PLAIN_SHARE], priors)
+        self._log_priors = np.log(priors / priors.sum()).repeat(len(self._names))
+        self._centres = np.tile(centres, 2).repeat(len(self._names))
+
+    def _evidence(self, contrasts: Array) -> Array:
+        components = len(self._responses.residuals)
+        return _deviance(self._responses.scores(contrasts), self._units, components) / 2
+
+    def statistic(self, contrasts: Array) -> Array:
+        """The log of the likelihood ratio averaged over windows, for each relabelling."""
+        evidence = self._evidence(contrasts) + self._log_priors
+        largest = evidence.max(1)
+        return largest + np.log(np.exp(evidence - largest[:, None]).sum(1))
+
+    def best_window(self, observed: Array) -> tuple[str, float]:
+        """The name of the best-fitting change, and its central node (NaN if it is everywhere)."""
+        best = self._evidence(observed)[0].argmax()
+        return self._names[best % len(self._names)], self._centres[best]
+
+    def node_statistics(self, contrasts: Array) -> tuple[Array, Array]:
+        """The first relabelling's statistic at each node, and every relabelling's largest.
+
+        A node's statistic uses that node's data alone. It is -log of a nominal p, which puts
+        kinds and bundles on one scale.
+        """
+        scores = self._node_responses.scores(contrasts)
+        components = len(self._node_responses.residuals)
+        degrees = components * (contrasts.shape[1] - 1)
+        first, largest = (
+            -np.log(chdtrc(degrees, _deviance(part, self._units, components)) + 1e-300)
+            for part in (scores[0], scores.max(1))
+        )
+        return first, largest

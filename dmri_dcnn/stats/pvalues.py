@@ -1,0 +1,78 @@
+"""P-values from statistics whose first entry is the observed one and the rest relabelled."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import betaincinv
+
+from dmri_dcnn.stats.linear_model import Array
+
+_TIE = 1e-9
+"""Statistics this close, relative to their size, differ by rounding only and count as equal."""
+
+
+def exceedance(null: Array, values: Array) -> Array:
+    """The share of ``null`` that reaches each value.
+
+    ``null`` includes the observed statistic, so this is (b + 1) / (m + 1).
+    """
+    below = np.searchsorted(np.sort(null), values - _TIE * (1 + np.abs(values)))
+    return (len(null) - below) / len(null)
+
+
+def p_value(statistics: Array) -> float:
+    """The permutation p-value of ``statistics[0]``."""
+    return float(exceedance(statistics, statistics[:1])[0])
+
+
+def surprise(statistics: Array) -> Array:
+    """-log p of every entry, continued by an exponential tail over the largest 1%.
+
+    Ranks alone would tie the top relabelling of every part and bundle, so that no corrected p
+    could fall below their number over m. The tail only orders those; it treats all entries alike,
+    so p-values that count on this scale stay exact.
+    """
+    result = -np.log(exceedance(statistics, statistics))
+    count = min(max(20, len(statistics) // 100), len(statistics) // 2)
+    threshold = np.sort(statistics)[-count - 1]
+    tail = statistics > threshold + _TIE * (1 + abs(threshold))
+    if tail.any():
+        excess = statistics[tail] - threshold
+        result[tail] = excess / excess.mean() - np.log(tail.mean())
+    return result
+
+
+def combine(parts: Sequence[Array], weights: Sequence[float]) -> Array:
+    """The smallest weighted p over parts that share their relabellings, as -log."""
+    if len(parts) == 1:
+        return parts[0]
+    shares = np.log(np.divide(weights, sum(weights)))
+    return np.max([surprise(part) + share for part, share in zip(parts, shares, strict=True)], 0)
+
+
+def step_down(family: Sequence[Array]) -> Array:
+    """Family-wise corrected p-values, by Westfall and Young's step-down smallest p."""
+    surprises = np.array([surprise(statistics) for statistics in family])
+    weakest_first = np.argsort(surprises[:, 0], kind="stable")
+    raw = np.array([p_value(row) for row in np.maximum.accumulate(surprises[weakest_first])])
+    corrected = np.empty(len(family))
+    corrected[weakest_first] = np.maximum.accumulate(raw[::-1])[::-1]
+    return corrected
+
+
+def false_discovery(p_values: Array) -> Array:
+    """Benjamini and Hochberg's adjusted p-values."""
+    # scipy.stats has this too, but importing it would add half a second to every test.
+    order = np.argsort(p_values)[::-1]
+    adjusted = np.empty(len(order))
+    scaled = p_values[order] * len(order) / np.arange(len(order), 0, -1)
+    adjusted[order] = np.minimum.accumulate(scaled)
+    return adjusted
+
+
+def monte_carlo_interval(p: float, draws: int) -> tuple[float, float]:
+    """Clopper-Pearson 95% interval for the p that all relabellings would give."""
+    reached = round(p * (draws + 1)) - 1
+    low = betaincinv(reached, draws - reached + 1, 0.025) if reached else 0.0
+    high = betaincinv(reached + 1, draws - reached, 0.975) if reached < draws else 1.0
+    return float(low), float(high)
