@@ -50,3 +50,25 @@ def _without_tilt(diffusivity: Array, direction: Array) -> Array:
     tilt -= tilt.mean(0)
     slope = np.tensordot(tilt, diffusivity, 2) / (np.square(tilt).sum() + 1e-12)
     return diffusivity - tilt[..., None] * slope
+
+
+def tilt_degrees(template: Array, principal: Array) -> Array:
+    """Principal axes (subjects, nodes, 3) as two angles from the template's."""
+    local = np.einsum("snx,nxk->snk", principal, fibre_frames(template))
+    local *= np.copysign(1, local[..., :1])
+    angle = np.arccos(np.minimum(local[..., :1], 1))
+    return np.degrees(local[..., 1:] / np.sinc(angle / np.pi))
+
+
+def generalised_anisotropy(roots: Array) -> Array:
+    """GFA (Tuch 2004) over all 724 directions, from unit half-vectors of square-root ODFs."""
+    half = roots.shape[-1]
+    squares = np.square(np.square(roots)).sum(-1, dtype=float)
+    return np.sqrt(np.maximum(1 - 1 / (half * squares), 0) * 2 * half / (2 * half - 1))
+
+
+def leading_components(tangents: Array, count: int) -> Array:
+    """Tangents (subjects, nodes, coordinates) along the bundle's leading principal axes."""
+    flat = tangents.swapaxes(0, 1).reshape(-1, tangents.shape[-1])
+    axes = np.linalg.eigh((flat.T @ flat).astype(float))[1][:, : -count - 1 : -1]
+    return (tangents @ axes.astype(tangents.dtype)).astype(float)

@@ -1,6 +1,7 @@
 """Symmetric positive definite (SPD) matrices, shape (..., n, n), under two metrics."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -51,7 +52,7 @@ class AffineInvariant(Manifold):
         result, far = series_geodesic(start, end, fraction)
         if far is not None:
             start, end, fraction = (part.expand_as(result) for part in (start, end, fraction))
-            index = (slice(None), *far.nonzero(as_tuple=True))
+            index: Any = (slice(None), *far.nonzero(as_tuple=True))
             result = result.clone()
             result[index] = self._spectral_geodesic(start[index], end[index], fraction[index][0])
         return result

@@ -9,7 +9,7 @@ from dmri_dcnn.stats.design import Design
 from dmri_dcnn.stats.linear_model import Array, LinearModel, basis_of, remove
 
 
-def association(model: LinearModel, columns: Array, rows: Array) -> float:
+def association(model: LinearModel, columns: Array, rows: np.ndarray) -> float:
     """Approximate p that the predictor is unrelated to per-unit columns, by Pillai's trace."""
     nuisance = basis_of(model.nuisance[rows])
     predictor, others = (

@@ -1,6 +1,5 @@
 """From the participants table and the question asked to the linear model of each bundle."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +12,7 @@ from dmri_dcnn.stats.linear_model import Array, LinearModel, basis_of, remove
 
 Indices = NDArray[np.intp]
 
+_CONTROL_NAMES = ("control", "controls", "ctrl", "ctl", "con", "hc", "cn", "nc", "healthy")
 _FEWEST_DEGREES = 2
 _DEGREES_FOR_TECHNICAL = 8
 """Residual degrees of freedom that must remain after adjusting for noise and size."""
@@ -170,7 +170,9 @@ def _chosen_levels(column: pd.Series, question: Question) -> list[str]:
             raise InputError(
                 f"Column '{question.group}' has no level '{level}'. It has: {', '.join(known)}."
             )
-    return list(dict.fromkeys(spelling[level.casefold()] for level in question.levels)) or known
+    return list(dict.fromkeys(spelling[level.casefold()] for level in question.levels)) or sorted(
+        known, key=lambda level: level.casefold() not in _CONTROL_NAMES
+    )
 
 
 def _codes(table: pd.DataFrame, names: list[str]) -> Indices:
@@ -226,14 +228,17 @@ def build_design(table: pd.DataFrame, question: Question) -> Design:
         return table[~rows]
 
     levels: list[str] = []
-    if question.levels or not is_continuous(table[group], question.categorical, question.continuous):
+    if question.levels or not is_continuous(
+        table[group], question.categorical, question.continuous
+    ):
         table[group] = as_levels(table[group])
         levels = _chosen_levels(table[group], question)
         table = leave_out(~table[group].isin(levels), f"another level of '{group}'")
     if as_levels(table[group]).nunique() < 2:
         raise InputError(f"Column '{group}' is '{table[group].iloc[0]}' for everyone tested.")
     notes = [
-        f"Testing '{group}' as " + (f"groups: {', '.join(levels)}." if levels else "a number.")
+        f"Testing '{group}' as "
+        + (f"{', '.join(levels[1:])} against {levels[0]}." if levels else "a number.")
     ]
 
     blocking = [question.blocks] if question.blocks else []
@@ -269,7 +274,15 @@ def build_design(table: pd.DataFrame, question: Question) -> Design:
         predictor = np.outer((numbers - numbers.mean()) / numbers.std(), [-1, 1])
     covariates = _covariates(table, question, unit, block, notes)
     design = Design(
-        question, table, levels, predictor, covariates, unit, blocks.first().to_numpy(), left_out, notes
+        question,
+        table,
+        levels,
+        predictor,
+        covariates,
+        unit,
+        blocks.first().to_numpy(),
+        left_out,
+        notes,
     )
     design.restrict(np.ones(len(table), dtype=bool))
     return design

@@ -59,17 +59,26 @@ class Effects:
         margin = np.hypot((raw.high - raw.value) / deviation, 1.96 * d / np.sqrt(2 * degrees))
         return Estimate(d, d - margin, d + margin)
 
-    def length(self, vectors: Array) -> Estimate:
-        """The length of the difference in vectors of the shape (units, columns, components).
+    def lengths(self, vectors: Array) -> Estimate:
+        """Lengths of the difference in vectors of the shape (units, nodes, components).
 
-        The interval is the length plus or minus the radius of a confidence ball, by
-        Satterthwaite's approximation. It is conservative, and holds where the true length is 0.
+        The first column is their root mean square, and the rest are the nodes. An interval is the
+        length plus or minus the radius of a confidence ball, by Satterthwaite's approximation. It
+        is conservative, and holds where the true length is 0.
         """
-        value = np.linalg.norm(np.tensordot(self._estimator, vectors, 1), axis=-1)
-        residuals = remove(self._full, vectors).swapaxes(0, 1)
-        variance = self._weights @ np.square(residuals).sum(2).T
-        covariance = residuals.mT @ residuals
-        squares = np.square(covariance).sum((1, 2))
-        dimension = np.maximum(np.trace(covariance, axis1=1, axis2=2) ** 2 / (squares + 1e-100), 1)
+        squared = np.square(np.tensordot(self._estimator, vectors, 1)).sum(-1)
+        residuals = remove(self._full.astype(vectors.dtype), vectors)
+        variance = self._weights @ np.square(residuals).sum(2)
+        squared, variance = (np.column_stack([part.mean(1), part]) for part in (squared, variance))
+        samples = [residuals.reshape(len(vectors), -1), *residuals.swapaxes(0, 1)]
+        dimension = np.array([_effective_dimension(sample) for sample in samples])
         radius = np.sqrt(variance * fdtri(dimension, dimension * self._degrees[:, None], 0.95))
+        value = np.sqrt(squared)
         return Estimate(value, np.maximum(value - radius, 0), value + radius)
+
+
+def _effective_dimension(residuals: Array) -> float:
+    """(Σλ)² / Σλ² of the covariance, from at most 100 of the rows."""
+    rows = residuals[:: -(-len(residuals) // 100)]
+    gram = (rows @ rows.T).astype(float)
+    return max(gram.trace() ** 2 / (np.square(gram).sum() + 1e-100), 1)

@@ -1,13 +1,13 @@
 """The linear model of one bundle, and the studentised score that every test part uses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import orth
 
-Array = NDArray[np.float64]
+Array = NDArray[np.floating]
 
 _PRIOR_DEGREES = 4
 """Weight, in subjects, of the pooled variance against a group's own."""
@@ -52,7 +52,14 @@ class LinearModel:
 
     def average(self, values: Array) -> Array:
         """Values per scan to values per unit."""
+        if len(self.averaging) == len(values):
+            return values[self.averaging.argmax(1)]
         return np.tensordot(self.averaging, values, 1)
+
+    @cached_property
+    def as_named(self) -> "LinearModel":
+        """The model without its technical covariates."""
+        return replace(self, technical=self.technical[:, :0])
 
     @cached_property
     def _named(self) -> Array:

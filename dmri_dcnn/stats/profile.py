@@ -4,7 +4,7 @@ Everything before `ProfileScan.statistic` is blind to labels.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import chdtrc
@@ -39,6 +39,10 @@ class ChangeKind:
     weight: float
     axes: Mapping[str, tuple[float, ...]] | None = None
     rank: int | None = None
+
+    def averaged(self, model: LinearModel) -> "ChangeKind":
+        """With values per unit in place of values per scan."""
+        return replace(self, values=model.average(self.values))
 
 
 def _windows(nodes: int) -> tuple[Array, Array, Array]:
@@ -149,17 +153,16 @@ class ProfileScan:
         best = self._evidence(observed)[0].argmax()
         return self._names[best % len(self._names)], self._centres[best]
 
-    def node_statistics(self, contrasts: Array) -> tuple[Array, Array]:
-        """The first relabelling's statistic at each node, and every relabelling's largest.
-
-        A node's statistic uses that node's data alone. It is -log of a nominal p, which puts
-        kinds and bundles on one scale.
-        """
-        scores = self._node_responses.scores(contrasts)
+    def _nominal_surprise(self, scores: Array, contrasts: Array) -> Array:
+        """-log of a nominal p, which puts all kinds and bundles on one scale."""
         components = len(self._node_responses.residuals)
         degrees = components * (contrasts.shape[1] - 1)
-        first, largest = (
-            -np.log(chdtrc(degrees, _deviance(part, self._units, components)) + 1e-300)
-            for part in (scores[0], scores.max(1))
-        )
-        return first, largest
+        return -np.log(chdtrc(degrees, _deviance(scores, self._units, components)) + 1e-300)
+
+    def at_nodes(self, observed: Array) -> Array:
+        """Each node's statistic, from that node's data alone."""
+        return self._nominal_surprise(self._node_responses.scores(observed)[0], observed)
+
+    def largest_at_nodes(self, contrasts: Array) -> Array:
+        """The largest of `at_nodes`, for each relabelling."""
+        return self._nominal_surprise(self._node_responses.scores(contrasts).max(1), contrasts)

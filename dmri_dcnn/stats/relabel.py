@@ -51,8 +51,7 @@ class Enumeration:
 
     def __iter__(self) -> Iterator[Orders]:
         choices = [
-            [members[order] for order in _arrangements(kinds)]
-            for members, kinds in self._blocks
+            [members[order] for order in _arrangements(kinds)] for members, kinds in self._blocks
         ]
         places = np.argsort(np.concatenate([members for members, _ in self._blocks]))
         combinations = itertools.product(*choices)

@@ -56,7 +56,7 @@ class CohortFit:
     ) -> None:
         self.manifold, self.steps = manifold, steps
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(start)
+            torch.default_generator.manual_seed(start)
             self.network = ManifoldDCNN(manifold).to(tangents.device)
         self.targets = measured[:, HORIZON:].to(tangents.dtype)
         products = error_products(

@@ -1,0 +1,74 @@
+"""The ``fit-tensors`` and ``fit-odfs`` commands."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dmri_dcnn.cli import options
+from dmri_dcnn.cli.outcome import fail_if_any
+from dmri_dcnn.pipelines.settings import GradientSettings, TensorSettings
+
+
+def _fit(
+    settings: GradientSettings,
+    folder: Path,
+    jobs: int | None,
+    force: bool,
+    mask: Path | None,
+    **scan: Any,
+) -> None:
+    lacking = [f"--{name}" for name, path in scan.items() if path is None]
+    if lacking and (mask or len(lacking) < len(scan)):
+        raise click.UsageError(f"Fitting one scan also needs {', '.join(lacking)}.")
+    if lacking:
+        from dmri_dcnn.io.study import read_study
+        from dmri_dcnn.pipelines.cohort import open_cohort
+        from dmri_dcnn.pipelines.prepare import fit_study
+
+        study = read_study(folder)
+        fail_if_any(fit_study(study, open_cohort(study), settings, jobs, force=force).failures)
+    else:
+        from dmri_dcnn.io.dwi import DwiFiles
+        from dmri_dcnn.pipelines.fit_scan import fit_scan
+
+        fit_scan(
+            DwiFiles(scan["dwi"], scan["bval"], scan["bvec"], mask),
+            settings,
+            scan["out"],
+            force=force,
+        )
+
+
+@click.command("fit-tensors")
+@options.fitting
+@click.option(
+    "--method",
+    type=click.Choice(["wls", "nlls", "restore"], case_sensitive=False),
+    default=TensorSettings.method,
+    help="Weighted least squares, or DIPY's far slower non-linear and robust fits.",
+)
+@click.option(
+    "--max-b",
+    type=click.FloatRange(0),
+    default=TensorSettings.max_b,
+    help="Use shells up to this b, and higher ones only if too few directions remain.",
+)
+def fit_tensors(b0_threshold: float, scale_b: bool, method: str, max_b: float, **rest: Any) -> None:
+    """Fit diffusion tensors, in a study or to one scan.
+
+    tensor.nii.gz is a NIfTI symmetric matrix (xx xy yy xz yz zz) in world RAS axes and mm²/s.
+    Beside it are fa, md, ad, rd and v1.
+    """
+    _fit(TensorSettings(b0_threshold, scale_b, method, max_b), **rest)
+
+
+@click.command("fit-odfs")
+@options.fitting
+def fit_odfs(b0_threshold: float, scale_b: bool, **rest: Any) -> None:
+    """Fit ODFs, within a study's bundles or to one scan.
+
+    The model is SHORE for several shells, and constant solid angle for one. odf.nii.gz holds
+    spherical harmonics in world axes, in MRtrix3's basis (DIPY's tournier07 with legacy=False).
+    """
+    _fit(GradientSettings(b0_threshold, scale_b), **rest)

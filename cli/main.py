@@ -1,0 +1,56 @@
+"""The ``dmri-dcnn`` command. Heavy libraries are imported inside the subcommands."""
+
+import logging
+from typing import Any
+
+import click
+
+from dmri_dcnn import __version__
+from dmri_dcnn.cli.fit import fit_odfs, fit_tensors
+from dmri_dcnn.cli.init import init
+from dmri_dcnn.cli.permtest import demo, permtest, run
+from dmri_dcnn.cli.sequences import bundle_seq, export
+from dmri_dcnn.errors import InputError
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = f"{record.levelname.title()}: " if record.levelno > logging.INFO else ""
+        click.echo(level + record.getMessage(), err=True)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            raise click.ClickException(str(error)) from error
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(f"{place}{error.strerror or error}.") from error
+
+
+@click.group(
+    cls=_Commands,
+    commands=[init, fit_tensors, fit_odfs, bundle_seq, permtest, run, export, demo],
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "show_default": True,
+        "max_content_width": 100,
+    },
+)
+@click.version_option(__version__)
+@click.option("--quiet", is_flag=True, help="Print only results, warnings and errors.")
+def main(quiet: bool) -> None:
+    """Find the white-matter bundles that differ between groups.
+
+    Exit status: 0 done, 1 bad data, 2 bad usage.
+    """
+    log = logging.getLogger("dmri_dcnn")
+    log.handlers, log.propagate = [_Messages()], False
+    log.setLevel(logging.WARNING if quiet else logging.INFO)

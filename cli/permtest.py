@@ -1,0 +1,145 @@
+"""The ``permtest``, ``run`` and ``demo`` commands."""
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dmri_dcnn.cli import options
+from dmri_dcnn.cli.outcome import fail_if_any
+from dmri_dcnn.pipelines.settings import PermtestSettings as Defaults
+
+_NUISANCE = {"both": ("noise", "size"), "noise": ("noise",), "size": ("size",), "none": ()}
+
+_analysis = options.together(
+    options.study,
+    click.option(
+        "--group",
+        metavar="COLUMN",
+        required=True,
+        help="Groups to compare, or a continuous predictor.",
+    ),
+    options.names(
+        "--levels", "Compare only these groups, against the first.  [default: all, controls first]"
+    ),
+    options.names("--covariates", "Columns to adjust for."),
+    click.option(
+        "--blocks",
+        metavar="COLUMN",
+        help="Relabel only within these blocks, such as sites or pairs.",
+    ),
+    click.option(
+        "--person", metavar="COLUMN", help="Tells which scans are of one person or family."
+    ),
+    options.names("--categorical", "Columns to read as categories, though they hold numbers."),
+    options.names("--continuous", "Columns to read as numbers, though they look like codes."),
+    options.data,
+    options.names("--bundles", "The family of bundles to test.  [default: all]"),
+    click.option(
+        "--permutations",
+        type=click.IntRange(1, 10**6),
+        default=Defaults.permutations,
+        help="Random relabellings. If fewer exist, all are enumerated.",
+    ),
+    click.option(
+        "--seed", type=click.IntRange(0), default=Defaults.seed, help="Seed of the relabellings."
+    ),
+    click.option(
+        "--test",
+        type=click.Choice(["joint", "dcnn", "profile"]),
+        default=Defaults.test,
+        help="What p tests.",
+    ),
+    click.option(
+        "--method",
+        type=click.Choice(["linear", "refit"]),
+        default=Defaults.method,
+        help="Fine-tune the DCNN to first order, or really for every relabelling.",
+    ),
+    click.option(
+        "--geometry",
+        type=click.Choice(["affine-invariant", "log-euclidean"]),
+        default=Defaults.geometry,
+        help="The metric on tensors.",
+    ),
+    click.option(
+        "--steps", type=click.IntRange(1), default=Defaults.steps, help="Steps of fine-tuning."
+    ),
+    click.option(
+        "--nuisance",
+        type=click.Choice(list(_NUISANCE)),
+        default="both",
+        callback=lambda _context, _option, name: _NUISANCE[name],
+        help="Adjust for each scan's measured noise and brain size.",
+    ),
+    click.option(
+        "--device",
+        default=Defaults.device,
+        callback=options.check_device,
+        metavar="auto|cpu|cuda[:N]",
+        help="Where the DCNN is fitted.",
+    ),
+    click.option(
+        "--out", type=options.FOLDER, help="The folder for the results.  [default: under results/]"
+    ),
+    options.jobs,
+)
+
+
+def _analyse(
+    folder: Path, out: Path | None, jobs: int | None, *, from_scratch: bool, **chosen: Any
+) -> None:
+    from dmri_dcnn.io.study import read_study
+    from dmri_dcnn.pipelines.cohort import design_for, open_cohort
+    from dmri_dcnn.pipelines.prepare import prepare
+    from dmri_dcnn.stats.design import Question
+
+    question = Question(
+        **{f.name: chosen.pop(f.name) for f in fields(Question) if f.name in chosen}
+    )
+    settings, study = Defaults(**chosen), read_study(folder)
+    if from_scratch and study.kind != "profiles" and study.source.exists():
+        design_for(
+            study, open_cohort(study), question
+        )  # A mistyped column should not cost the fitting.
+    prepared = prepare(study, settings.data, jobs, from_scratch=from_scratch)
+
+    from dmri_dcnn.pipelines import permtest as testing  # torch is slow to import
+
+    table, _ = testing.permtest(study, prepared, question, settings, out, jobs)
+    shown = table[["bundle", "n", "p", "p_fwe", "q", "p_dcnn", "p_profile", "p_fa", "driver"]]
+    click.echo(shown.to_string(index=False, na_rep="n/a", float_format="{:.4g}".format))
+    fail_if_any(prepared.failures)
+
+
+@click.command()
+@_analysis
+def permtest(**chosen: Any) -> None:
+    """Test which bundles differ between groups.
+
+    p joins the DCNN's test (Zhen et al. 2019, doi:10.1109/iccv.2019.01072) with a test of the
+    mean profile. p_fwe and q correct it over the bundles.
+    """
+    _analyse(from_scratch=False, **chosen)
+
+
+@click.command()
+@_analysis
+def run(**chosen: Any) -> None:
+    """Run every stage that is still needed, then permtest."""
+    _analyse(from_scratch=True, **chosen)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=options.FOLDER)
+@click.option("--seed", type=click.IntRange(0), default=0, help="Seed of the simulation.")
+@options.jobs
+def demo(folder: Path, seed: int, jobs: int | None) -> None:
+    """Simulate a TRACULA cohort with a known effect, and analyse it."""
+    from dmri_dcnn.pipelines.cohort import create_study
+    from dmri_dcnn.pipelines.demo import TRUTH, write_demo
+
+    create_study(write_demo(folder.resolve(), seed, jobs))
+    _analyse(folder, None, jobs, from_scratch=True, group="group")
+    click.echo(f"The truth: {TRUTH}", err=True)

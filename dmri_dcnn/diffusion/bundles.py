@@ -1,0 +1,158 @@
+"""Turn a bundle's streamlines into a centre line and the voxels that belong to each point of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from dmri_dcnn.diffusion.scalars import Array
+from dmri_dcnn.errors import UnusableBundleError
+
+STATIONS = 100
+"""Equally spaced points on a centre line, from which any number of nodes is interpolated."""
+
+_MOST_STREAMLINES = 2500
+_COARSE = 33
+_SMOOTHING_MM = 2.0
+_REACH = 0.15
+"""How far along a streamline, in its own lengths, the crossing of a plane is looked for."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Where one bundle lies in one scan.
+
+    Attributes
+    ----------
+    centre : shape (STATIONS, 3), in world mm
+    voxels
+        Flat indices into the image, first axis fastest.
+    weights : shape (STATIONS, voxels)
+        Rows sum to 1, less the share of streamlines that are outside the image there.
+    distinct
+        The number of different curves among the streamlines.
+    """
+
+    centre: Array
+    voxels: NDArray[np.intp]
+    weights: sparse.csr_array
+    streamlines: int
+    distinct: int
+
+
+class _Polylines:
+    """Streamlines laid end to end, so that one interpolation serves them all."""
+
+    def __init__(self, points: Array, counts: NDArray[np.intp]) -> None:
+        self._points = np.ascontiguousarray(points.T, dtype=float)
+        last = np.cumsum(counts) - 1
+        steps = np.sqrt(np.square(np.diff(self._points)).sum(0))
+        steps[last[:-1]] = 1
+        self._arc = np.concatenate([[0], np.cumsum(steps)])
+        starts, ends = self._arc[last - counts + 1], self._arc[last]
+        kept = np.flatnonzero(ends > starts)
+        kept = kept[:: max(1, -(-len(kept) // _MOST_STREAMLINES))]
+        self._starts, self.lengths = starts[kept, None], (ends - starts)[kept, None]
+
+    def at(self, fractions: Array) -> Array:
+        """Points (3, streamlines, count) at these fractions of each streamline's length."""
+        arcs = self._starts + fractions * self.lengths
+        return np.array([np.interp(arcs, self._arc, axis) for axis in self._points])
+
+
+def length_of(curves: Array) -> Array:
+    """Lengths of curves of the shape (..., points, 3)."""
+    return np.linalg.norm(np.diff(curves, axis=-2), axis=-1).sum(-1)
+
+
+def interpolation(count: int, onto: int, *, reverse: bool = False) -> Array:
+    """The matrix (onto, count) that resamples equally spaced values."""
+    places = np.linspace(0, count - 1, onto)[:: -1 if reverse else 1]
+    return np.maximum(1 - np.abs(places[:, None] - np.arange(count)), 0)
+
+
+def runs_backwards(curves: Array) -> NDArray[np.bool_]:
+    """Which curves (count, points, 3) run against the majority. Only shape counts, not place."""
+    odd = (curves - curves[:, ::-1]).reshape(len(curves), -1)
+    agrees = odd @ odd[np.argsort(np.square(odd).sum(1))[len(odd) // 2]] >= 0
+    for _ in range(2):
+        agrees = odd @ (np.where(agrees, 1, -1) @ odd) >= 0
+    tied = 2 * agrees.sum() == len(agrees)
+    return agrees != (agrees[0] if tied else 2 * agrees.sum() > len(agrees))
+
+
+def _centre_line(mean: Array) -> Array:
+    """Smooth away the voxel staircase, whose length depends on the head's pose; keep the ends."""
+    width = _SMOOTHING_MM * (len(mean) - 1) / (length_of(mean) + 1e-6)
+    offsets = np.arange(1 - len(mean), len(mean))
+    kernel = np.exp(-0.5 * (offsets / width) ** 2)
+    padded = np.pad(mean, ((len(mean) - 1,), (0,)), "reflect", reflect_type="odd")
+    smooth = np.array([np.convolve(axis, kernel / kernel.sum(), "valid") for axis in padded.T]).T
+    line = _Polylines(smooth, np.array([len(smooth)]))
+    if not len(line.lengths):
+        raise UnusableBundleError("its streamlines have no common course")
+    return line.at(np.linspace(0, 1, STATIONS))[:, 0].T
+
+
+def _trilinear(indices: Array, shape: tuple[int, ...]) -> tuple[NDArray[np.intp], sparse.csr_array]:
+    """Voxels, and their mean interpolation weights, for indices (3, streamlines, stations)."""
+    limits = np.array(shape)[:, None, None]
+    inside = ((indices >= -0.5) & (indices <= limits - 0.5)).all(0)
+    indices = np.clip(indices, 0, limits - 1)
+    corner = np.minimum(indices.astype(np.intp), np.maximum(limits - 2, 0))
+    x, y, z = (indices - corner).reshape(3, -1)
+    strides = np.cumprod([1, *shape[:2]])
+    cell = (corner[0] + corner[1] * strides[1] + corner[2] * strides[2]).ravel()
+
+    # Sum within each pair of cell and station first; there are far fewer of those than points.
+    cell -= (first := cell.min())
+    occupied = np.bincount(cell) > 0
+    pair = (np.cumsum(occupied)[cell] - 1).reshape(-1, STATIONS) * STATIONS + np.arange(STATIONS)
+    seen = np.bincount(pair.ravel()) > 0
+    pairs, pair = np.flatnonzero(seen), np.cumsum(seen)[pair.ravel()] - 1
+    cells = (np.flatnonzero(occupied) + first)[pairs // STATIONS]
+    share = inside.ravel() / indices.shape[1]
+    weights, voxels = [], []
+    for step_z, along_z in enumerate((share * (1 - z), share * z)):
+        for step_y, along_y in enumerate((along_z * (1 - y), along_z * y)):
+            for step_x, weight in enumerate((along_y * (1 - x), along_y * x)):
+                weights.append(np.bincount(pair, weight))
+                voxels.append(cells + strides @ (step_x, step_y, step_z))
+    values = np.concatenate(weights)
+    used = values > 1e-9
+    flat, columns = np.unique(np.concatenate(voxels)[used], return_inverse=True)
+    rows = np.tile(pairs % STATIONS, 8)[used]
+    return flat, sparse.csr_array((values[used], (rows, columns)), shape=(STATIONS, len(flat)))
+
+
+def trace_bundle(
+    points: Array, counts: NDArray[np.intp], affine: Array, shape: tuple[int, ...]
+) -> Trace:
+    """Sample every streamline where it crosses the plane normal to the centre line.
+
+    ``points`` holds all streamlines, one after another, in world mm; ``counts`` their sizes.
+    Streamlines may run either way, and each weighs the same, so repeated paths count again.
+    """
+    if not np.isfinite(points).all():
+        raise UnusableBundleError("its streamlines have coordinates that are not finite")
+    if not len(points) or not len((lines := _Polylines(points, counts)).lengths):
+        raise UnusableBundleError("it has no streamlines")
+    coarse = lines.at(np.linspace(0, 1, _COARSE)).transpose(1, 2, 0)
+    backwards = runs_backwards(coarse)[:, None]
+    coarse = np.where(backwards[..., None], coarse[:, ::-1], coarse)
+    centre = _centre_line(coarse.mean(0))
+    tangents = np.gradient(centre, axis=0).T
+    tangents /= np.linalg.norm(tangents, axis=0) + 1e-12
+
+    fractions = nominal = np.abs(backwards - np.linspace(0, 1, STATIONS))
+    lowest, highest = np.maximum(nominal - _REACH, 0), np.minimum(nominal + _REACH, 1)
+    per_mm = np.where(backwards, -1, 1) / lines.lengths
+    for _ in range(2):
+        beyond = np.einsum("xls,xs->ls", lines.at(fractions), tangents)
+        beyond -= (centre.T * tangents).sum(0)
+        fractions = np.clip(fractions - beyond * per_mm, lowest, highest)
+    inverse = np.linalg.inv(affine)
+    indices = np.tensordot(inverse[:3, :3], lines.at(fractions), 1) + inverse[:3, 3:, None]
+    distinct = len(np.unique(np.round(coarse[:, ::8], 3).reshape(len(coarse), -1), axis=0))
+    return Trace(centre, *_trilinear(indices, shape), len(coarse), distinct)

@@ -1,0 +1,129 @@
+"""Orientation distribution functions (ODFs), as spherical harmonics in world axes."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from dipy.core.gradients import gradient_table
+from dipy.core.sphere import Sphere
+from dipy.data import get_sphere
+from dipy.reconst import shm, shore
+
+from dmri_dcnn.diffusion.gradients import Gradients
+from dmri_dcnn.diffusion.noise import signal_to_noise
+from dmri_dcnn.diffusion.scalars import Array
+from dmri_dcnn.errors import InputError
+
+BASIS = "tournier07, not legacy (MRtrix3)"
+SPHERE = "repulsion724"
+_SHORE_ZETA = 700
+_SHORE_PENALTY = 1e-8
+_SHORE_COEFFICIENTS = {4: 22, 6: 50}
+
+
+@dataclass(frozen=True)
+class OdfModel:
+    """``shore`` or ``csa`` (constant solid angle), and the largest harmonic order."""
+
+    name: str
+    order: int
+
+    def shortfall(self, gradients: Gradients) -> str | None:
+        """What the gradients lack for this model, if anything."""
+        directions = (self.order + 1) * (self.order + 2) // 2
+        volumes = _SHORE_COEFFICIENTS[self.order] if self.name == "shore" else directions
+        if gradients.distinct_directions >= directions and (gradients.bvals > 0).sum() >= volumes:
+            return None
+        return (
+            f"{self.name.upper()} of order {self.order} needs {volumes} weighted volumes in "
+            f"{directions} directions, but there are {(gradients.bvals > 0).sum()} in "
+            f"{gradients.distinct_directions}. Analyse tensors, or supply the whole series."
+        )
+
+
+def choose_model(gradients: Gradients) -> OdfModel:
+    """SHORE for several shells and CSA for one; order 6 if there are directions enough, else 4."""
+    model = OdfModel("shore" if len(gradients.shells) > 1 else "csa", 6)
+    return OdfModel(model.name, 4) if model.shortfall(gradients) else model
+
+
+@cache
+def directions() -> Array:
+    """One of each opposite pair among the 724; the other half are their negatives, in order."""
+    return get_sphere(name=SPHERE).vertices[:362]
+
+
+def harmonics(vectors: Array, order: int) -> Array:
+    """The stored basis at unit vectors, shape (vectors, coefficients)."""
+    sphere = Sphere(xyz=vectors)
+    return shm.real_sh_tournier(order, sphere.theta, sphere.phi, legacy=False)[0]
+
+
+@contextmanager
+def _dipy_basis() -> Iterator[None]:
+    """DIPY's models use its legacy basis inside and warn of it; none of that leaves this module."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PendingDeprecationWarning)
+        yield
+
+
+class OdfFitter:
+    """A model's fixed matrices for one gradient table."""
+
+    def __init__(self, model: OdfModel, gradients: Gradients) -> None:
+        if shortfall := model.shortfall(gradients):
+            raise InputError(shortfall)
+        self._unweighted = gradients.bvals == 0
+        table = gradient_table(gradients.bvals, bvecs=gradients.directions, b0_threshold=0)
+        to_stored = np.linalg.pinv(harmonics(directions(), model.order))
+        self._csa = None
+        with _dipy_basis():
+            if model.name == "csa":
+                self._csa = shm.CsaOdfModel(table, model.order)
+                self._matrix = to_stored @ self._csa.sampling_matrix(Sphere(xyz=directions()))
+                self._signal_basis = np.ones((len(gradients.bvals), len(to_stored) + 1))
+                self._signal_basis[:, 1:] = 0
+                self._signal_basis[~self._unweighted, 1:] = self._csa.B
+            else:
+                basis = self._signal_basis = shore.shore_matrix(model.order, _SHORE_ZETA, table)
+                penalty = shore.n_shore(model.order) + shore.l_shore(model.order)
+                solver = np.linalg.solve(basis.T @ basis + _SHORE_PENALTY * penalty, basis.T)
+                on_sphere = shore.shore_matrix_odf(model.order, _SHORE_ZETA, directions())
+                self._matrix = to_stored @ on_sphere @ solver
+                self._fitted_b0 = basis[self._unweighted][0] @ solver
+
+    def fit(self, signal: Array) -> Array:
+        """Coefficients (voxels, count) of a signal (volumes, voxels); zero where it is unusable."""
+        usable = np.isfinite(signal).all(0) & (signal[self._unweighted].sum(0) > 0)
+        coefficients = np.zeros((signal.shape[1], len(self._matrix)))
+        valid = signal[:, usable].astype(float)
+        if self._csa is None:
+            b0 = self._fitted_b0 @ valid
+            coefficients[usable] = (self._matrix @ valid / np.where(b0 > 0, b0, np.inf)).T
+        elif usable.any():
+            coefficients[usable] = self._csa.fit(valid.T).shm_coeff @ self._matrix.T
+        return coefficients
+
+    def signal_to_noise(self, signal: Array) -> float | None:
+        """From the residuals of the signal (volumes, voxels) in the model's basis."""
+        basis = self._signal_basis
+        residuals = signal - basis @ np.linalg.pinv(basis, rtol=1e-8) @ signal
+        rank = int(np.linalg.matrix_rank(basis, rtol=1e-8))
+        return signal_to_noise(residuals, rank, signal[self._unweighted].mean(0))
+
+
+def square_root_odfs(coefficients: Array, rotation: Array) -> tuple[Array, Array]:
+    """Unit vectors (voxels, 362) for ODFs turned by ``rotation``, and each one's negative share.
+
+    Negative values become 0 before the rest are scaled to sum to 1. An ODF is equal at opposite
+    directions, so these half-vectors are as far apart as the full points of S^723.
+    """
+    order = round((np.sqrt(8 * coefficients.shape[1] + 1) - 3) / 2)
+    values = coefficients @ harmonics(directions() @ rotation, order).T.astype(coefficients.dtype)
+    negative = (values < 0).mean(1)
+    np.maximum(values, 0, out=values)
+    values /= values.sum(1, keepdims=True)
+    return np.sqrt(values, out=values), negative

@@ -1,0 +1,117 @@
+"""NIfTI images."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from isal import igzip, isal_zlib
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError
+from numpy.typing import NDArray
+
+from dmri_dcnn.diffusion.scalars import Array
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.text import read_bytes
+
+_DAMAGE: tuple[type[Exception], ...] = (
+    OSError,
+    EOFError,
+    ValueError,
+    ImageFileError,
+    HeaderDataError,
+    isal_zlib.error,
+)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A voxel grid. Voxels are numbered flat, with the first axis fastest."""
+
+    shape: tuple[int, ...]
+    affine: Array
+
+    @property
+    def voxel_mm(self) -> float:
+        """The edge of a cube of one voxel's volume."""
+        return float(np.cbrt(abs(np.linalg.det(self.affine))))
+
+
+def _damaged(path: Path, error: Exception) -> InputError:
+    cause = str(error).splitlines()[0] if str(error) else type(error).__name__
+    return InputError(f"{path} is truncated or is no NIfTI image ({cause}). Copy it again.")
+
+
+def open_image(path: Path) -> nib.Nifti1Image:
+    """The image, with only its header read."""
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Restore the file.")
+    try:
+        image = nib.load(path)
+    except _DAMAGE as error:
+        raise _damaged(path, error) from error
+    if not isinstance(image, nib.Nifti1Image) or len(image.shape) < 3:
+        raise InputError(f"{path} is no NIfTI volume. Convert it to .nii or .nii.gz.")
+    if not np.isfinite(image.affine).all() or abs(np.linalg.det(image.affine)) < 1e-12:
+        raise InputError(f"{path} has no usable orientation in its header. Convert it again.")
+    return image
+
+
+def grid_of(image: nib.Nifti1Image) -> Grid:
+    return Grid(image.shape[:3], image.affine)
+
+
+def _decode(path: Path) -> tuple[nib.Nifti1Image, NDArray]:
+    """The image and its unscaled values. Reading the whole stream also verifies its checksum."""
+    kind, data = type(open_image(path)), read_bytes(path)
+    try:
+        image = kind.from_bytes(igzip.decompress(data) if path.suffix == ".gz" else data)
+        return image, image.dataobj.get_unscaled()  # type: ignore[attr-defined]
+    except _DAMAGE as error:
+        raise _damaged(path, error) from error
+
+
+def read_voxels(path: Path, voxels: NDArray[np.intp]) -> Array:
+    """Values (volumes, voxels) at flat voxel numbers."""
+    image, stored = _decode(path)
+    volumes = stored.reshape(np.prod(stored.shape[:3]), -1, order="F").T
+    values = volumes.take(voxels, axis=1).astype(np.float32)
+    slope, intercept = image.dataobj.slope, image.dataobj.inter  # type: ignore[attr-defined]
+    return values if (slope, intercept) == (1, 0) else values * slope + intercept
+
+
+def read_mask(path: Path | None, grid: Grid) -> NDArray[np.intp]:
+    """The flat numbers of the voxels in a mask, whichever way its axes are stored; or all."""
+    if path is None:
+        return np.arange(np.prod(grid.shape))
+    image = nib.squeeze_image(_decode(path)[0])
+    orientations = (nib.io_orientation(affine) for affine in (image.affine, grid.affine))
+    image = image.as_reoriented(nib.orientations.ornt_transform(*orientations))
+    if image.shape != grid.shape or not np.allclose(image.affine, grid.affine, atol=0.05):
+        raise InputError(
+            f"The mask {path} (shape {image.shape}) does not lie on the grid of the scan "
+            f"(shape {grid.shape}). Resample it to the scan."
+        )
+    voxels = np.flatnonzero(np.asanyarray(image.dataobj).ravel(order="F") > 0)
+    if not len(voxels):
+        raise InputError(f"The mask {path} is empty. Make it again.")
+    return voxels
+
+
+def write_image(path: Path, data: NDArray, affine: Array, *, tensor: bool = False) -> None:
+    """Write a .nii.gz whose bytes depend on its content alone."""
+    image = nib.Nifti1Image(data, affine)
+    image.header.set_xyzt_units("mm")
+    if tensor:
+        image.header.set_intent("symmetric matrix", (3,))
+    path.write_bytes(igzip.compress(image.to_bytes(), 1, mtime=0))
+
+
+def write_voxels(
+    path: Path, values: Array, voxels: NDArray[np.intp], grid: Grid, *, tensor: bool = False
+) -> None:
+    """Write values (voxels, ...) into an image that is 0 elsewhere."""
+    flat = np.zeros((np.prod(grid.shape), *values.shape[1:]), dtype=np.float32, order="F")
+    flat[voxels] = values
+    shape = (*grid.shape, 1, 6) if tensor else (*grid.shape, *values.shape[1:])
+    write_image(path, flat.reshape(shape, order="F"), grid.affine, tensor=tensor)

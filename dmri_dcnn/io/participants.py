@@ -1,0 +1,177 @@
+"""The participants table, joined to the scans by ID."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.scans import Scan
+from dmri_dcnn.io.tables import as_values, plain, read_table
+
+_PERSON_NAMES = (
+    "participantid",
+    "subjectid",
+    "participant",
+    "subject",
+    "subjid",
+    "subid",
+    "subj",
+    "sub",
+    "personid",
+    "person",
+    "patientid",
+    "patient",
+)
+_ID_NAMES = ("scanid", *_PERSON_NAMES, "id", "fsid")
+SESSION_NAMES = ("sessionid", "session", "ses", "visit", "timepoint")
+PERSON, SESSION = "scan_person", "session"
+"""Columns that are added where the input names each scan's person and session."""
+
+
+@dataclass(frozen=True)
+class Participants:
+    """Text cells with NaN for missing values, indexed by scan ID in sorted order.
+
+    Attributes
+    ----------
+    person
+        The column that tells which scans are of one person, if any person has several.
+    """
+
+    table: pd.DataFrame
+    person: str | None
+    scans_without_row: list[str]
+    rows_without_scan: list[str]
+
+
+def _without_prefix(text: str) -> str:
+    return re.sub(r"^(sub|ses)[-_]", "", text.casefold())
+
+
+def _without_zeros(text: str) -> str:
+    return re.sub(r"^0*(\d+?)(\.0+)?$", r"\1", _without_prefix(text))
+
+
+_SPELLINGS: tuple[Callable[[str], str], ...] = (str, _without_prefix, _without_zeros)
+
+
+def match_ids(wanted: Sequence[str], offered: Sequence[str], source: object) -> dict[str, str]:
+    """Pair IDs exactly; then without case and ``sub-``; then without leading zeros."""
+    pairs: dict[str, str] = {}
+    for spelling in _SPELLINGS:
+        sides: tuple[dict[str, list[str]], ...] = defaultdict(list), defaultdict(list)
+        for side, names, taken in zip(
+            sides, (wanted, offered), (set(pairs), set(pairs.values())), strict=True
+        ):
+            for name in dict.fromkeys(names):
+                if name not in taken:
+                    side[spelling(name)].append(name)
+        for key in sorted(sides[0].keys() & sides[1].keys()):
+            ours, theirs = sides[0][key], sides[1][key]
+            if len(ours) > 1 or len(theirs) > 1:
+                raise InputError(
+                    f"In {source}, {' or '.join(theirs)} could be {' or '.join(ours)}. "
+                    f"Write the IDs in full, as the scans have them."
+                )
+            pairs[ours[0]] = theirs[0]
+    return pairs
+
+
+def _named(table: pd.DataFrame, names: Sequence[str]) -> list[str]:
+    return [column for name in names for column in table if plain(column) == name]
+
+
+def _rows_of(scans: Sequence[Scan], table: pd.DataFrame, column: str, path: Path) -> dict[str, int]:
+    """Each scan's row: under its own ID, else its longitudinal time point's, else its person's."""
+    rows: dict[str, int] = {}
+    ids = table[column][table[column] != ""]
+    known = {_without_zeros(scan.id) for scan in scans}
+    session_column = next(iter(_named(table, SESSION_NAMES)), None)
+    aliases: tuple[Callable[[Scan], str | None], ...] = (
+        lambda scan: scan.id,
+        lambda scan: scan.session if scan.id == f"{scan.session}.long.{scan.person}" else None,
+        lambda scan: scan.person,
+    )
+    for alias in aliases:
+        names = {scan: name for scan in range(len(scans)) if (name := alias(scans[scan]))}
+        pairs = match_ids(list(names.values()), list(ids), path)
+        for index, name in names.items():
+            scan = scans[index]
+            if scan.id in rows or name not in pairs:
+                continue
+            same = ids == pairs[name]
+            if _without_zeros(name) in known and len(known) == len(scans):
+                same = ids.map(_without_zeros) == _without_zeros(name)
+            candidates = table.loc[ids.index[same]]
+            if session_column and scan.session and name == scan.person:
+                sessions = candidates[session_column]
+                session = match_ids([scan.session], list(sessions), path).get(scan.session)
+                candidates = candidates[sessions == session]
+            if len(candidates.drop(columns=column).drop_duplicates()) > 1:
+                raise InputError(
+                    f"{path} has {len(candidates)} different rows for {scan.id}. Keep one per scan."
+                )
+            if len(candidates):
+                rows[scan.id] = candidates.index[0]
+    return rows
+
+
+def _person_of(scan: Scan) -> str:
+    return scan.person or re.sub(r"(?i)[_-]ses-.*", "", scan.id)
+
+
+def join_participants(
+    path: Path, scans: Sequence[Scan], id_column: str | None = None
+) -> Participants:
+    """Read the table and find each scan's row. Rows are never matched by their order."""
+    names = (plain(id_column),) if id_column else _ID_NAMES
+    expected = (
+        f"a column '{id_column or 'participant_id'}'. Name the column of IDs with --id-column"
+    )
+    table = read_table(
+        path, lambda row: sum(map(bool, row)) > 1 and not {*names}.isdisjoint(row), expected
+    )
+    spellings = {
+        _without_zeros(name)
+        for scan in scans
+        for name in (scan.id, scan.person or "", scan.session or "")
+        if name
+    }
+    id_columns = _named(table, names)
+    column = max(id_columns, key=lambda name: len(spellings & {*table[name].map(_without_zeros)}))
+    rows = _rows_of(scans, table, column, path)
+    if not rows:
+        raise InputError(
+            f"No ID in column '{column}' of {path} ({', '.join(table[column][:3])}, ...) matches "
+            f"a scan ({', '.join(scan.id for scan in scans[:3])}, ...). Write the IDs as the scans "
+            f"have them, or name another column with --id-column."
+        )
+    matched = sorted((scan for scan in scans if scan.id in rows), key=lambda scan: scan.id)
+    joined = table.loc[[rows[scan.id] for scan in matched]].set_axis([scan.id for scan in matched])
+    delimiter = table.attrs["delimiter"]
+    joined = joined.apply(
+        lambda cells: cells if cells.name == column else as_values(cells, delimiter)
+    )
+    if any(scan.session for scan in matched) and not _named(table, [SESSION]):
+        joined[SESSION] = [scan.session for scan in matched]
+
+    people = pd.Series([_person_of(scan) for scan in matched], joined.index)
+    # A second column of IDs, in which most values are still different, names people.
+    others = [joined[name] for name in _named(table, _PERSON_NAMES) if name != column]
+    for cells in others:
+        if people.is_unique and cells.nunique() > 3:
+            people = cells.fillna(people)
+    person = None if people.is_unique else PERSON
+    if person:
+        joined[person] = people
+    used = {*table[column].loc[list(rows.values())], ""}
+    return Participants(
+        joined,
+        person,
+        [scan.id for scan in scans if scan.id not in rows],
+        [name for name in table[column].unique() if name not in used],
+    )

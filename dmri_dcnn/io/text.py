@@ -1,0 +1,24 @@
+"""Text files, however they were saved."""
+
+from pathlib import Path
+
+import charset_normalizer
+
+from dmri_dcnn.errors import InputError
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Restore the file.") from error
+
+
+def read_text(path: Path) -> str:
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    text = charset_normalizer.from_bytes(
+        read_bytes(path), threshold=1, cp_isolation=encodings
+    ).best()
+    if text is None:
+        raise InputError(f"{path} is not a text file. Save it as UTF-8 text.")
+    return str(text)

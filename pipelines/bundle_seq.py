@@ -1,0 +1,207 @@
+"""Bring a study's sequences up to date: one point per scan, bundle and node."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from dmri_dcnn.diffusion.alignment import Pose, align, end_names
+from dmri_dcnn.diffusion.bundles import STATIONS, interpolation, length_of
+from dmri_dcnn.diffusion.sampling import mean_on_sphere, mean_tensors, node_weights
+from dmri_dcnn.diffusion.scalars import Array
+from dmri_dcnn.diffusion.sequences import FEWEST_NODES, BundleSequences, fill_missing
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.images import read_voxels
+from dmri_dcnn.io.provenance import Record, key_of
+from dmri_dcnn.io.samples import read_samples, write_samples
+from dmri_dcnn.io.streamlines import read_centres, read_traces
+from dmri_dcnn.io.study import Study
+from dmri_dcnn.pipelines import trace_bundles
+from dmri_dcnn.pipelines.cohort import Cohort, listing
+from dmri_dcnn.pipelines.settings import SequenceSettings
+from dmri_dcnn.pipelines.stage import Job, Outcome, run_stage
+from dmri_dcnn.pipelines.store import cohort_key, store_sequences
+
+_SAMPLES = "samples.npz"
+_FITTED = {"tensor": ("tensors", "tensor.nii.gz"), "odf": ("odfs", "odf.nii.gz")}
+
+log = logging.getLogger(__name__)
+
+
+def _sample(
+    data: str, image: Path, traces_file: Path, nodes: dict[str, int], pose: Pose, out: Path
+) -> Record:
+    traces = read_traces(traces_file)
+    voxels = [trace.voxels for trace in traces.values()]
+    stored = read_voxels(image, np.concatenate(voxels)).T
+    by_bundle = np.split(stored, np.cumsum([len(own) for own in voxels])[:-1])
+    samples: dict[str, dict[str, Array]] = {}
+    negative = []
+    for (name, trace), own in zip(traces.items(), by_bundle, strict=True):
+        weights, values = node_weights(trace, nodes[name], own, reverse=name in pose.reversed)
+        if not len(values):
+            continue
+        if data == "tensor":
+            points, fa = mean_tensors(weights, values, pose.rotation)
+            samples[name] = {"points": points, "fa": fa}
+        else:
+            from dmri_dcnn.diffusion.odfs import square_root_odfs  # DIPY is slow to import
+
+            roots, shares = square_root_odfs(values, pose.rotation)
+            samples[name] = {"points": mean_on_sphere(weights, roots)}
+            negative += [share for share in weights @ shares if np.isfinite(share)]
+    write_samples(out / _SAMPLES, samples)
+    return {"bundles": list(samples), "negative_share": np.mean(negative) if negative else None}
+
+
+@dataclass(frozen=True)
+class _Assembly:
+    """The step that needs the whole cohort: the common frame, and the nodes of each bundle."""
+
+    study: Study
+    cohort: Cohort
+    data: str
+    settings: SequenceSettings
+    fitted: Outcome
+    traced: Outcome
+    jobs: int | None
+    force: bool
+
+    def _traces(self, scan: str) -> Path:
+        return self.study.scan_folder(trace_bundles.STAGE, scan) / trace_bundles.TRACES
+
+    def _samples(self, scan: str) -> Path:
+        return self.study.scan_folder(f"samples/{self.data}", scan)
+
+    def _sample_all(self, poses: dict[str, Pose], nodes: dict[str, int]) -> dict[str, Record]:
+        stage, file = _FITTED[self.data]
+        work = {}
+        for scan, pose in poses.items():
+            image, traces = self.study.scan_folder(stage, scan) / file, self._traces(scan)
+            options = {
+                "nodes": nodes,
+                "rotation": pose.rotation.tolist(),
+                "reversed": sorted(pose.reversed),
+            }
+            sample = partial(_sample, self.data, image, traces, nodes, pose)
+            work[scan] = Job(
+                self._samples(scan), options, {"image": image, "traces": traces}, sample
+            )
+        sampled = run_stage("Sampling bundles", work, self.jobs, force=self.force)
+        for scan, message in sampled.failures.items():
+            raise InputError(f"{scan}: {message} Or delete it, to have it fitted again.")
+        return sampled.records
+
+    def _absences(self, name: str, present: list[str]) -> dict[str, str]:
+        reasons = {}
+        for scan in self.cohort.scans:
+            trace = self.traced.records.get(scan.id, {})
+            if scan.id not in present:
+                reasons[scan.id] = (
+                    (self.fitted.failures | self.traced.failures).get(scan.id)
+                    or (scan.failed_bundles | trace["failed"]).get(name)
+                    or (
+                        "it lies outside the image or mask"
+                        if name in trace["streamlines"]
+                        else None
+                    )
+                    or "no such bundle in the input"
+                )
+        return reasons
+
+    def _bundles(
+        self, sampled: dict[str, Record], lines: dict[str, Array], nodes: dict[str, int]
+    ) -> Iterator[BundleSequences]:
+        for name in self.cohort.bundles:
+            scans = [scan for scan, record in sampled.items() if name in record["bundles"]]
+            absences = self._absences(name, scans)
+            if not scans:
+                yield BundleSequences(
+                    name, self.data, [], np.arange(0), np.empty(0), left_out=absences
+                )
+                continue
+            samples = [read_samples(self._samples(scan) / _SAMPLES, name) for scan in scans]
+            stacked = {key: np.array([own[key] for own in samples]) for key in samples[0]}
+            bundle = BundleSequences(
+                name,
+                self.data,
+                scans,
+                np.arange(nodes[name]),
+                stacked["points"],
+                stacked.get("fa"),
+                interpolation(STATIONS, nodes[name]) @ lines[name],
+                left_out=absences,
+            )
+            yield fill_missing(bundle, "lie outside the image or mask, or on unusable voxels")
+
+    def __call__(self, out: Path) -> Record:
+        poses, lines = align(
+            {scan: read_centres(self._traces(scan)) for scan in self.traced.records}
+        )
+        voxel_mm = np.median([record["voxel_mm"] for record in self.traced.records.values()])
+        nodes = {
+            name: self.settings.nodes
+            or int(np.clip(np.rint(length_of(line) / voxel_mm) + 1, 2 * FEWEST_NODES, STATIONS))
+            for name, line in lines.items()
+        }
+        sampled = self._sample_all(poses, nodes)
+        _report_shapes(poses, self.traced.records)
+        if self.data == "odf":
+            shares = [record["negative_share"] or 0 for record in sampled.values()]
+            log.info(
+                "%.2f%% of the sampled ODF values were negative, and set to 0.",
+                100 * np.mean(shares),
+            )
+        quality = {
+            scan: {
+                "snr": self.fitted.records[scan]["snr"],
+                "volumes": self.fitted.records[scan]["volumes_used"],
+                "shells": self.fitted.records[scan]["shells_used"],
+                "size": pose.size,
+                "rotation": pose.rotation.tolist(),
+                "reversed": sorted(pose.reversed),
+                "misfit_mm": pose.misfit,
+                "negative_share": sampled[scan]["negative_share"],
+            }
+            for scan, pose in poses.items()
+        }
+        summary = store_sequences(out, self.cohort, self._bundles(sampled, lines, nodes))
+        return summary | {
+            "quality": quality,
+            "ends": {name: end_names(line) for name, line in lines.items()},
+        }
+
+
+def _report_shapes(poses: dict[str, Pose], traced: dict[str, Record]) -> None:
+    for name in sorted({name for pose in poses.values() for name in pose.misfit}):
+        if scans := [scan for scan, pose in poses.items() if name in pose.reversed]:
+            log.info("%s ran the other way, and was turned, in %s.", name, listing(scans))
+        if scans := [
+            scan for scan, record in traced.items() if record["distinct_curves"].get(name) == 1
+        ]:
+            log.warning("%s is a single curve in %s; it is used as it is.", name, listing(scans))
+
+
+def sample_study(
+    study: Study,
+    cohort: Cohort,
+    data: str,
+    settings: SequenceSettings,
+    fitted: Outcome,
+    jobs: int | None,
+    *,
+    force: bool = False,
+) -> Record:
+    """Sequences of the scans that were fitted, from their streamlines."""
+    scans = [scan for scan in cohort.scans if scan.id in fitted.records]
+    traced = trace_bundles.trace_study(study, scans, jobs, force=force)
+    if not any(record["streamlines"] for record in traced.records.values()):
+        reasons = [why for record in traced.records.values() for why in record["failed"].values()]
+        raise InputError(f"No scan has a usable bundle{f': {reasons[0]}' if reasons else ''}.")
+    keys = [(fitted.records[scan]["key"], record["key"]) for scan, record in traced.records.items()]
+    options = asdict(settings) | {"cohort": cohort_key(cohort), "stages": key_of(keys)}
+    work = _Assembly(study, cohort, data, settings, fitted, traced, jobs, force)
+    return Job(study.sequences_folder(data), options, {}, work).result(force=force)

@@ -1,0 +1,145 @@
+"""A study's scans as they are on disk now, joined to its participants table."""
+
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from dmri_dcnn.diffusion.sequences import BundleSequences
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.io import tracula
+from dmri_dcnn.io.participants import Participants, join_participants, match_ids
+from dmri_dcnn.io.profiles import read_profiles
+from dmri_dcnn.io.scans import Scan
+from dmri_dcnn.io.study import SETTINGS, Study, write_study
+from dmri_dcnn.io.tables import find_column
+from dmri_dcnn.stats.design import Design, Question, build_design
+
+EXCLUDED = f"excluded in {SETTINGS}"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The scans of a study.
+
+    Attributes
+    ----------
+    found
+        Every scan in the input.
+    scans
+        Those with a row that the user has not excluded, less their excluded bundles.
+    left_out
+        The reason for each of the others.
+    profiles
+        The sequences of a study of profile tables, before any gap is filled.
+    """
+
+    found: list[Scan]
+    scans: list[Scan]
+    participants: Participants
+    left_out: dict[str, str]
+    profiles: list[BundleSequences]
+
+    @property
+    def bundles(self) -> list[str]:
+        return _bundle_names(self.scans, self.profiles)
+
+
+def _bundle_names(scans: Sequence[Scan], profiles: Sequence[BundleSequences]) -> list[str]:
+    traced = (name for scan in scans for name in (*scan.bundles, *scan.failed_bundles))
+    return sorted({*traced, *(bundle.name for bundle in profiles)})
+
+
+def listing(names: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def _scans_named(name: str, scans: Sequence[Scan]) -> list[Scan]:
+    known = [label for scan in scans for label in (scan.id, scan.person) if label]
+    match = match_ids([name], known, SETTINGS).get(name)
+    if match is None:
+        raise InputError(f"{SETTINGS} excludes '{name}', but no scan has that ID. Correct it.")
+    return [scan for scan in scans if match in (scan.id, scan.person)]
+
+
+def join_cohort(study: Study, found: list[Scan], profiles: list[BundleSequences]) -> Cohort:
+    """Apply the participants table and the user's exclusions to the scans found."""
+    participants = join_participants(study.participants, found, study.id_column)
+    left_out = dict.fromkeys(participants.scans_without_row, "no row in the participants table")
+    left_out |= {scan.id: EXCLUDED for name in study.exclude for scan in _scans_named(name, found)}
+    scans = {scan.id: scan for scan in found}
+    for name, bundles in study.exclude_bundles.items():
+        for named in _scans_named(name, found):
+            scan = scans[named.id]
+            scans[scan.id] = replace(
+                scan,
+                bundles={key: path for key, path in scan.bundles.items() if key not in bundles},
+                failed_bundles=scan.failed_bundles | dict.fromkeys(bundles, EXCLUDED),
+            )
+    kept = [scans[name] for name in sorted(scans) if name not in left_out]
+    if not kept:
+        raise InputError(f"{SETTINGS} excludes every scan. Shorten its list.")
+    return Cohort(found, kept, participants, left_out, profiles)
+
+
+def open_cohort(study: Study) -> Cohort:
+    if not study.source.exists():
+        raise InputError(f"{study.source} does not exist. If it has moved, edit {SETTINGS}.")
+    if study.kind == "profiles":
+        found, profiles = read_profiles(study.source)
+    else:
+        found, profiles = tracula.find_scans(study.source, study.suffix), []
+    known = _bundle_names(found, profiles)
+    for name in {name for names in study.exclude_bundles.values() for name in names} - {*known}:
+        raise InputError(
+            f"{SETTINGS} excludes the bundle '{name}', but there are only {listing(known, 50)}."
+        )
+    return join_cohort(study, found, profiles)
+
+
+def create_study(study: Study, *, force: bool = False) -> Cohort:
+    """Check that the inputs can be joined, write study.toml, and say what was found."""
+    if (study.folder / SETTINGS).exists() and not force:
+        raise InputError(
+            f"{study.folder} already holds a study. Edit its {SETTINGS}, or pass --force."
+        )
+    cohort = open_cohort(study)
+    write_study(study)
+    participants = cohort.participants
+    log.info("Found %d scans with a row in %s.", len(cohort.scans), study.participants.name)
+    log.info("Bundles (%d): %s.", len(cohort.bundles), listing(cohort.bundles, 50))
+    log.info("Columns: %s.", listing(list(participants.table), 30))
+    if participants.person:
+        people = participants.table[participants.person].nunique()
+        log.info("These are repeated scans of %d people.", people)
+    if names := participants.scans_without_row:
+        log.warning("Left out, with no row in the table: %s.", listing(names, len(names)))
+    if names := participants.rows_without_scan:
+        log.warning("Rows without a scan: %s.", listing(names, len(names)))
+    return cohort
+
+
+def design_for(
+    study: Study, cohort: Cohort, question: Question, skip: Collection[str] = ()
+) -> Design:
+    """The design for a question in the user's spelling, without the scans in ``skip``."""
+    table = cohort.participants.table.loc[[s.id for s in cohort.scans if s.id not in skip]]
+
+    def column(name: str) -> str:
+        return find_column(name, table, study.participants)
+
+    question = Question(
+        column(question.group),
+        question.levels,
+        tuple(map(column, question.covariates)),
+        question.blocks and column(question.blocks),
+        column(question.person) if question.person else cohort.participants.person,
+        tuple(map(column, question.categorical)),
+        tuple(map(column, question.continuous)),
+    )
+    try:
+        return build_design(table, question)
+    except InputError as error:
+        raise InputError(f"{study.participants}: {error}") from error

@@ -1,0 +1,82 @@
+"""The paper's statistic: how far apart the groups' fine-tuned weights are."""
+
+import time
+
+import numpy as np
+import torch
+
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.pipelines.description import Description
+from dmri_dcnn.pipelines.settings import PermtestSettings
+from dmri_dcnn.stats.linear_model import Array, LinearModel, basis_of, remove
+from dmri_dcnn.training.group_fit import CohortFit
+
+
+def resolve_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"torch finds no device {name}. Pass --device cpu.")
+    return device
+
+
+class DcnnStatistic:
+    """The squared distance between the groups' weights, over its robust variance."""
+
+    def __init__(
+        self,
+        description: Description,
+        measured: np.ndarray,
+        model: LinearModel,
+        settings: PermtestSettings,
+        *,
+        start: int = 0,
+    ) -> None:
+        self._model, self._settings = model, settings
+        self._device = resolve_device(settings.device)
+        tangents = description.tangents
+        if model.covariates.size:
+            # Losses are quadratic, so what a covariate does to the mean profile has to go first.
+            per_scan = (model.averaging.T > 0) @ model.covariates
+            basis = basis_of(per_scan - per_scan.mean(0)).astype(tangents.dtype)
+            tangents = remove(basis, tangents)
+        inputs = (torch.from_numpy(array).to(self._device) for array in (tangents, measured))
+        self._fit = CohortFit(description.manifold, *inputs, steps=settings.steps, start=start)
+        influences = model.average(self._fit.influences().cpu().numpy())
+        # Only distances matter, and the weights move in far fewer directions than there are.
+        sizes, axes = np.linalg.eigh(influences @ influences.T)
+        kept = sizes >= 1e-10 * sizes[-1]
+        self._influences = model.responses((axes[:, kept] * np.sqrt(sizes[kept]))[:, None])
+        self._refitted: dict[frozenset[bytes], float] = {}
+
+    def __call__(self, contrasts: Array) -> Array:
+        if self._settings.method == "linear":
+            return self._influences.scores(contrasts)[:, 0]
+        # Relabellings that form the same groups must tie exactly, whatever the rounding.
+        memberships = self._model.memberships(contrasts)
+        keys = [frozenset(map(np.ndarray.tobytes, rows.round(9) + 0.0)) for rows in memberships]
+        new = {key: index for index, key in enumerate(keys) if key not in self._refitted}
+        if new:
+            self._refitted.update(zip(new, self._refit(memberships[[*new.values()]]), strict=True))
+        return np.array([self._refitted[key] for key in keys])
+
+    def _fine_tune(self, memberships: Array, steps: int | None = None) -> Array:
+        by_scan = (memberships @ self._model.averaging).reshape(-1, self._model.averaging.shape[1])
+        weights = self._fit.fine_tune(torch.from_numpy(by_scan).to(self._device), steps)
+        return weights.cpu().double().numpy().reshape(*memberships.shape[:2], -1)
+
+    def _refit(self, memberships: Array) -> Array:
+        shares, weights = self._model.shares, self._fine_tune(memberships)
+        spread = np.square(weights - (shares @ weights)[:, None]).sum(2) @ shares
+        energy = self._influences.energy[:, 0]
+        variance = np.square(memberships - 1 / len(energy)) @ energy @ shares
+        return spread / (variance + 1e-14 * energy.mean())
+
+    def seconds_per_refit(self) -> float:
+        """The time that one relabelling will take, from a few trial steps."""
+        relabellings, steps = (256, 5) if self._fit.manifold.flat else (1, 1)
+        groups, units = len(self._model.shares), len(self._model.blocks)
+        began = time.perf_counter()
+        self._fine_tune(np.full((relabellings, groups, units), 1 / units), steps)
+        return (time.perf_counter() - began) * self._settings.steps / steps / relabellings

@@ -1,0 +1,21 @@
+"""Fit one scan, without a study."""
+
+import logging
+from pathlib import Path
+
+from dmri_dcnn.io.dwi import DwiFiles
+from dmri_dcnn.pipelines.fit_tensors import describe_tensors, tensor_job
+from dmri_dcnn.pipelines.settings import GradientSettings, TensorSettings
+
+log = logging.getLogger(__name__)
+
+
+def fit_scan(files: DwiFiles, settings: GradientSettings, out: Path, *, force: bool) -> None:
+    """Tensors or ODFs, as the kind of settings says."""
+    if isinstance(settings, TensorSettings):
+        describe_tensors([tensor_job(files, settings, out).result(force=force)])
+    else:
+        from dmri_dcnn.pipelines.fit_odfs import describe_odfs, odf_job  # DIPY is slow to import
+
+        describe_odfs([odf_job(files, settings, out).result(force=force)])
+    log.info("Results are in %s.", out)

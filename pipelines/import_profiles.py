@@ -1,0 +1,39 @@
+"""Sequences from a study's profile tables."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from dmri_dcnn.diffusion.sequences import BundleSequences, fill_missing
+from dmri_dcnn.io.provenance import Record
+from dmri_dcnn.io.study import Study
+from dmri_dcnn.pipelines.cohort import Cohort
+from dmri_dcnn.pipelines.stage import Job
+from dmri_dcnn.pipelines.store import cohort_key, store_sequences
+
+
+def import_profiles(study: Study, cohort: Cohort, *, force: bool = False) -> Record:
+
+    def bundles() -> Iterator[BundleSequences]:
+        for bundle in cohort.profiles:
+            failed = {
+                s.id: s.failed_bundles[bundle.name]
+                for s in cohort.scans
+                if bundle.name in s.failed_bundles
+            }
+            wanted = {scan.id for scan in cohort.scans} - {*failed}
+            kept = bundle.select(np.flatnonzero([scan in wanted for scan in bundle.scans]))
+            absent = dict.fromkeys(sorted(wanted - {*kept.scans}), "no such bundle in the input")
+            yield fill_missing(
+                replace(kept, left_out=absent | failed), "are missing or not positive"
+            )
+
+    table = study.source / "nodes.csv" if study.source.is_dir() else study.source
+    job = Job(
+        study.sequences_folder("tensor"),
+        {"cohort": cohort_key(cohort)},
+        {"profiles": table},
+        lambda out: store_sequences(out, cohort, bundles()),
+    )
+    return job.result(force=force)

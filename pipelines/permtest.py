@@ -1,0 +1,150 @@
+"""From a study's sequences and a question to a folder of results."""
+
+import logging
+from dataclasses import asdict, fields, replace
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.provenance import fingerprints, key_of
+from dmri_dcnn.io.results import write_results
+from dmri_dcnn.io.sequences import read_bundle, read_membership
+from dmri_dcnn.io.study import Study, file_name
+from dmri_dcnn.pipelines.cohort import design_for, listing
+from dmri_dcnn.pipelines.dcnn_statistic import resolve_device
+from dmri_dcnn.pipelines.family import Family, run_family
+from dmri_dcnn.pipelines.nuisance import technical_covariates, warn_of_confounding
+from dmri_dcnn.pipelines.prepare import Prepared
+from dmri_dcnn.pipelines.settings import PermtestSettings
+from dmri_dcnn.stats.design import Design, Question
+
+_LONGEST_NAME = 100
+
+log = logging.getLogger(__name__)
+
+
+def default_folder(study: Study, question: Question, settings: PermtestSettings) -> Path:
+    """Named after everything that is not a default, so that analyses never replace each other."""
+    words = [question.group, settings.data]
+    for options in (question, settings):
+        for option in fields(options):
+            value = getattr(options, option.name)
+            if option.name not in ("group", "data", "device") and value != option.default:
+                text = "+".join(value) or "none" if isinstance(value, tuple) else value
+                words.append(f"{option.name}-{text}")
+    name = file_name("_".join(words).replace(" ", "-"))
+    if len(name) > _LONGEST_NAME:
+        name = f"{name[: _LONGEST_NAME - 9]}_{key_of(words)[:8]}"
+    return study.folder / "results" / name
+
+
+def _subjects_table(
+    design: Design,
+    scans: list[str],
+    everywhere: dict[str, str],
+    by_bundle: dict[str, dict[str, str]],
+) -> pd.DataFrame:
+    groups = design.table[design.question.group].to_dict()
+    rows = [
+        (bundle, scan, groups.get(scan), "no" if reason else "yes", reason)
+        for bundle, reasons in by_bundle.items()
+        for scan in scans
+        for reason in [everywhere.get(scan) or reasons.get(scan)]
+    ]
+    return pd.DataFrame(rows, columns=["bundle", "participant_id", "group", "included", "reason"])
+
+
+def _chosen_bundles(wanted: tuple[str, ...], known: list[str]) -> list[str]:
+    for name in wanted:
+        if name not in known:
+            raise InputError(f"There is no bundle '{name}'. There are: {listing(known, 80)}.")
+    return [name for name in known if name in wanted or not wanted]
+
+
+def permtest(
+    study: Study,
+    prepared: Prepared,
+    question: Question,
+    settings: PermtestSettings,
+    out: Path | None,
+    jobs: int | None,
+) -> tuple[pd.DataFrame, Path]:
+    """Run the test and write its results. Returns the table of p-values, and their folder."""
+    resolve_device(settings.device)
+    cohort, record = prepared.cohort, prepared.record
+    membership = read_membership(prepared.sequences)
+    names = _chosen_bundles(settings.bundles, list(membership))
+    design = design_for(study, cohort, question, skip=prepared.failures)
+    out = out or default_folder(study, replace(design.question, person=question.person), settings)
+    for note in design.notes:
+        log.info("%s", note)
+    everywhere = cohort.left_out | design.left_out
+    for reason in dict.fromkeys(everywhere.values()):
+        scans = [scan for scan, own in everywhere.items() if own == reason]
+        log.warning("Left out (%s): %s.", reason, listing(scans))
+
+    measures = technical_covariates(
+        record["quality"], design.table.index, PermtestSettings.nuisance
+    )
+    technical = measures[[name for name in measures if name in settings.nuisance]]
+    adjusted = warn_of_confounding(design, measures, technical)
+    absent = {
+        name: membership[name].left_out
+        | {s.id: s.failed_bundles[name] for s in cohort.scans if name in s.failed_bundles}
+        for name in names
+    }
+    present = {
+        name: [scan for scan in membership[name].scans if scan not in absent[name]]
+        for name in names
+    }
+    if membership[names[0]].kind == "scalar":
+        log.info("The table holds FA only, so the test runs on flat geometry.")
+    results = run_family(
+        Family(
+            design,
+            present,
+            partial(read_bundle, prepared.sequences),
+            settings,
+            technical.to_numpy(),
+        ),
+        jobs,
+    )
+
+    for name in names:
+        stored = {*membership[name].scans}
+        unknown = {
+            scan: "not in the stored sequences" for scan in design.table.index if scan not in stored
+        }
+        absent[name] = unknown | absent[name] | results.left_out.get(name, {})
+    subjects = _subjects_table(design, sorted(scan.id for scan in cohort.found), everywhere, absent)
+    tested = list(results.nulls["joint"])
+    write_results(
+        out,
+        {"pvalues": results.pvalues, "nodes": results.nodes, "subjects": subjects},
+        results.nulls,
+        asdict(design.question) | asdict(settings),
+        fingerprints({"participants": study.participants, "sequences": prepared.sequences}),
+        seed=settings.seed,
+        levels=design.levels,
+        notes=design.notes,
+        scheme="Dekker: the predictor's residuals are relabelled, and the score is studentised",
+        scan_covariates=adjusted,
+        family={
+            "pvalues.tsv": tested,
+            "nodes.tsv": f"all {len(results.nodes)} nodes of those bundles",
+        },
+        first_and_last_node={name: record["ends"].get(name) for name in tested},
+    )
+    smallest = results.pvalues["p_min"].max()
+    log.log(
+        logging.WARNING if smallest > 0.05 else logging.INFO,
+        "p_fwe and q are corrected over %d bundle(s), and nodes.tsv over their %d nodes. "
+        "The smallest p attainable in all is %.3g.",
+        len(tested),
+        len(results.nodes),
+        smallest,
+    )
+    log.info("Results are in %s.", out)
+    return results.pvalues, out
