@@ -40,3 +40,15 @@ def conventional_tests(tensors: Array, labels: Array) -> dict[str, Array]:
         "cluster-mass FA": cluster_mass(t_fa, len(fa)),
         "max-t FA, MD, AD, RD": np.abs(t_all).max(1),
     }
+
+
+def freedman_lane(
+    values: Array, predictor: Array, nuisance: Array, rng: np.random.Generator, draws: int = 399
+) -> float:
+    """The two-sided p of a t test, by permuting the residuals of the reduced model."""
+    residual_maker = np.eye(len(values)) - nuisance @ np.linalg.pinv(nuisance)
+    residuals = residual_maker @ values
+    shuffled = np.vstack([residuals, rng.permuted(np.tile(residuals, (draws, 1)), axis=1)])
+    shuffled = shuffled @ residual_maker
+    correlation = np.abs(shuffled @ predictor) / np.linalg.norm(shuffled, axis=1)
+    return float((correlation >= correlation[0]).mean())

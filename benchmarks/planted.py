@@ -59,22 +59,20 @@ def plant(
 ) -> tuple[Array, float]:
     """Tensors (subjects, nodes, 3, 3), and the effect's centre as a share of the length.
 
-    Each subject gets ``dose`` times the effect, and ``spread`` times its deviation from the mean.
+    Each subject gets ``dose`` times the effect, and ``spread`` times the simulated variation.
     """
     subjects, nodes, _ = profiles.shape
     along, centre = np.linspace(0, 1, nodes), rng.uniform(0.2, 0.8)
     bump = effect.size * np.exp(-0.5 * ((along - centre) / effect.width) ** 2)
     scale = 1 if spread is None else spread[:, None]
 
-    def value(quantity: str, mean: Array | float, deviation: Array) -> Array:
+    def value(quantity: str, mean: Array | float, deviation: Array | float = 0) -> Array:
         return mean + scale * deviation + (quantity in effect.quantities) * np.outer(dose, bump)
 
     def noise(size: float) -> Array:
         return size * _smooth_noise(rng, subjects, nodes)
 
-    mean = profiles.mean(0)
-    ad = np.exp(value("ad", mean[:, 0], (profiles - mean)[..., 0]))
-    rd = np.exp(value("rd", mean[:, 1], (profiles - mean)[..., 1]))
+    ad, rd = np.exp(value("ad", profiles[..., 0])), np.exp(value("rd", profiles[..., 1]))
     planarity = value("planarity", 0.15, noise(0.06))
     turns = [value("roll", 0, noise(0.25)), value("tilt", 0, noise(0.1)), value("", 0, noise(0.1))]
     own = Rotation.from_rotvec(np.stack(turns, -1).reshape(-1, 3)).as_matrix()

@@ -50,7 +50,7 @@ class BundleTest:
         self.scans = [
             ProfileScan(kind, model)
             for kind in kinds
-            if remove(model.nuisance, kind.values).std() > 1e-7
+            if remove(model.nuisance, kind.views[0]).std() > 1e-7
         ]
         if not self.scans:
             raise InputError("All subjects have the same values.")

@@ -53,13 +53,13 @@ def _tensors(bundle: BundleSequences, geometry: str) -> Description:
     diagonal = not np.triu(bundle.points, 1).any()
     manifold = LogEuclidean() if diagonal or geometry == "log-euclidean" else AffineInvariant()
     template, tangents = _deviations(manifold, bundle.points)
-    parts = tensor_components(template, tangents)
+    eigenvalues, eigenvectors = np.linalg.eigh(bundle.points)
+    parts = tensor_components(template, tangents, eigenvalues)
     kinds = [
         ChangeKind("diffusivity", parts["diffusivity"], 0.76, axes=_DIFFUSIVITY_AXES),
         ChangeKind("direction", parts["direction"], 0.12),
         ChangeKind("planarity", parts["planarity"], 0.12),
     ]
-    eigenvalues, eigenvectors = np.linalg.eigh(bundle.points)
     scalars = ({} if bundle.fa is None else {"fa": bundle.fa}) | diffusivities(eigenvalues)
     vectors = {} if diagonal else {"angle": tilt_degrees(template, eigenvectors[..., 2])}
     return Description(manifold, tangents, kinds, scalars, vectors)
@@ -70,9 +70,9 @@ def _odfs(bundle: BundleSequences) -> Description:
     gfa = generalised_anisotropy(bundle.points)
     leading = leading_components(tangents, _ODF_COMPONENTS)
     kinds = [
-        ChangeKind("GFA", gfa[..., None], 0.4, axes={"GFA": (1,)}),
-        ChangeKind("shape", leading, 0.3, rank=3),
-        ChangeKind("shape", leading, 0.3, rank=max(4, min(10, len(gfa) // 3))),
+        ChangeKind("GFA", [gfa[..., None]], 0.4, axes={"GFA": (1,)}),
+        ChangeKind("shape", [leading], 0.3, rank=3),
+        ChangeKind("shape", [leading], 0.3, rank=max(4, min(10, len(gfa) // 3))),
     ]
     return Description(Sphere(), tangents, kinds, {"gfa": gfa}, {"distance": tangents})
 
@@ -84,5 +84,5 @@ def describe(bundle: BundleSequences, geometry: str) -> Description:
     if bundle.kind == "odf":
         return _odfs(bundle)
     tangents = _deviations(Euclidean(), bundle.points)[1]
-    kinds = [ChangeKind("FA", tangents, 1, axes={"FA": (1,)})]
+    kinds = [ChangeKind("FA", [tangents], 1, axes={"FA": (1,)})]
     return Description(Euclidean(), tangents, kinds, {"fa": bundle.points[..., 0]}, {})

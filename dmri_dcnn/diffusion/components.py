@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dmri_dcnn.diffusion.scalars import Array
+from dmri_dcnn.diffusion.scalars import Array, compose
 
 
 def fibre_frames(template: Array) -> Array:
@@ -21,35 +21,49 @@ def fibre_frames(template: Array) -> Array:
     return frames
 
 
-def tensor_components(template: Array, tangents: Array) -> dict[str, Array]:
-    """Three pairs of coordinates, each of the shape (subjects, nodes, 2).
+def tensor_components(
+    template: Array, tangents: Array, eigenvalues: Array
+) -> dict[str, list[Array]]:
+    """Three kinds of change, each in one or two views of the shape (subjects, nodes, 2).
 
     ``diffusivity`` is the change in (log AD, log RD); ``direction`` the tilt of the principal
     axis; ``planarity`` the change in shape across it.
+
+    The first view is along the template's axes, the second along each subject's own. A group
+    that is merely more variable shifts the mean of one of them: scattered axes blur the first,
+    and scattered components push the eigenvalues of the second apart. A real change is in both.
     """
     frames = fibre_frames(template)
-    local = frames.swapaxes(-1, -2) @ tangents.reshape(*tangents.shape[:2], 3, 3) @ frames
+    local = frames.mT @ tangents.reshape(*tangents.shape[:2], 3, 3) @ frames
     radial = (local[..., 1, 1] + local[..., 2, 2]) / 2
-    diffusivity = np.stack([local[..., 0, 0], radial], axis=-1)
-    direction = local[..., 0, 1:]
-    planarity = np.stack([local[..., 1, 1] - radial, local[..., 1, 2]], axis=-1)
+    logs = np.log(eigenvalues)
+    planarity = _planarity(local)
+    values, vectors = np.linalg.eigh(template)
+    typical = _planarity(frames.mT @ compose(np.log(values), vectors) @ frames)
     return {
-        "diffusivity": _without_tilt(diffusivity, direction),
-        "direction": direction,
-        "planarity": planarity,
+        "diffusivity": [
+            np.stack([local[..., 0, 0], radial], axis=-1),
+            np.stack([logs[..., 2], logs[..., :2].mean(-1)], axis=-1),
+        ],
+        "direction": [local[..., 0, 1:]],
+        "planarity": [planarity, _unrolled(planarity, typical)],
     }
 
 
-def _without_tilt(diffusivity: Array, direction: Array) -> Array:
-    """Remove what follows from the squared tilt, by one slope for the whole bundle.
+def _planarity(local: Array) -> Array:
+    return np.stack([(local[..., 1, 1] - local[..., 2, 2]) / 2, local[..., 1, 2]], axis=-1)
 
-    Seen along the template's axis, a tilted tensor has less AD and more RD. Left in, that would
-    turn a group with more variable directions into a group with other diffusivities.
+
+def _unrolled(deviations: Array, typical: Array) -> Array:
+    """Restore the planarity that a roll about the principal axis hides.
+
+    This fades out where the template is too round to have an axis to roll away from.
     """
-    tilt = np.square(direction).sum(-1)
-    tilt -= tilt.mean(0)
-    slope = np.tensordot(tilt, diffusivity, 2) / (np.square(tilt).sum() + 1e-12)
-    return diffusivity - tilt[..., None] * slope
+    size = np.linalg.norm(typical, axis=-1, keepdims=True)
+    axis, whole = typical / (size + 1e-12), typical + deviations
+    hidden = np.linalg.norm(whole, axis=-1, keepdims=True) - (whole * axis).sum(-1, keepdims=True)
+    scatter = np.square(deviations).sum(-1, keepdims=True).mean(0)
+    return deviations + np.minimum(size**2 / (scatter + 1e-12), 1) * hidden * axis
 
 
 def tilt_degrees(template: Array, principal: Array) -> Array:

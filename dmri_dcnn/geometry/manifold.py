@@ -1,7 +1,6 @@
 """What a network needs from the space its data lie in."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 
 from torch import Tensor
 
@@ -52,15 +51,16 @@ class Manifold(ABC):
     def from_origin(self, tangents: Tensor) -> Tensor:
         """Packed sequences that leave the origin of `deviations` along ``tangents``."""
 
-    def weighted_mean(self, packed: Sequence[Tensor], weights: Tensor) -> Tensor:
+    def weighted_mean(self, packed: Tensor, weights: Tensor) -> Tensor:
         """Recursive weighted Fréchet mean (Zhen et al. 2019, equation 5).
 
-        ``weights[i]`` is not negative, belongs to ``packed[i]`` and broadcasts over its batch axes.
+        The points lie along the second axis of ``packed``, which is kept with length 1.
+        ``weights[i]`` is not negative, belongs to point i and broadcasts over its batch axes.
         """
         totals = weights.cumsum(0)
         fractions = weights / totals.where(totals > 0, 1)
-        mean = packed[0]
-        for point, fraction in zip(packed[1:], fractions[1:].unbind(), strict=True):
+        mean, *others = packed.split(1, dim=1)
+        for point, fraction in zip(others, fractions[1:].unbind(), strict=True):
             mean = self.geodesic(mean, point, fraction)
         return mean
 

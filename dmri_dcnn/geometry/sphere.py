@@ -1,7 +1,10 @@
 """The unit sphere, on which square-root ODFs lie; points have the shape (..., coordinates)."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from dmri_dcnn.geometry.manifold import Manifold
 
@@ -11,10 +14,43 @@ _MEAN_ITERATIONS = 30
 
 def _angle(first: Tensor, second: Tensor) -> Tensor:
     """From the chord, which unlike the dot product keeps its precision for nearby points."""
-    squared_chord = (first - second).square().sum(0)
+    squared_chord = _dot(chord := first - second, chord)
     # The floor is far below rounding error; it keeps the root's gradient finite at equal points.
     floor = torch.finfo(first.dtype).eps ** 2 / 100
     return 2 * torch.asin(squared_chord.clamp(floor, 4).sqrt() / 2)
+
+
+def _dot(first: Tensor, second: Tensor) -> Tensor:
+    return (first * second).sum(0)
+
+
+class _Geodesic(torch.autograd.Function):
+    """a start + b end, where a = sin((1 - t)θ) / sin θ and b = sin(tθ) / sin θ.
+
+    Written out, the backward pass reads the long vectors half as often as autograd's does.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, start: Tensor, end: Tensor, t: Tensor) -> Tensor:
+        angle = _angle(start, end)
+        sine = angle.sin()
+        a, b = ((1 - t) * angle).sin_() / sine, (t * angle).sin_() / sine
+        ctx.save_for_backward(start, end, t, angle, sine, a, b)
+        return (a * start).addcmul_(b, end)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        start, end, t, angle, sine, a, b = ctx.saved_tensors
+        on_start, on_end = _dot(upstream, start), _dot(upstream, end)
+        from_a, from_b = ((1 - t) * angle).cos_() * on_start, (t * angle).cos_() * on_end
+        grad_t = (from_b - from_a) * angle / sine
+        grad_angle = (from_a.lerp(from_b, t) - angle.cos() * (a * on_start + b * on_end)) / sine
+        # The closed form cancels for nearby points, where its limit is exact to rounding error.
+        limit = t * (1 - t) * ((2 - t) * on_start + (1 + t) * on_end) / 3
+        nearby = angle < torch.finfo(angle.dtype).eps ** 0.25
+        pull = (end - start) * torch.where(nearby, limit, grad_angle / sine)
+        return (a * upstream).sub_(pull), pull.addcmul_(b, upstream), grad_t
 
 
 def _unit(vectors: Tensor) -> Tensor:
@@ -42,9 +78,7 @@ class Sphere(Manifold):
         return packed.movedim(0, -1)
 
     def geodesic(self, start: Tensor, end: Tensor, fraction: Tensor) -> Tensor:
-        angle = _angle(start, end)
-        sine = angle.sin()
-        return ((1 - fraction) * angle).sin() / sine * start + (fraction * angle).sin() / sine * end
+        return _Geodesic.apply(start, end, fraction)
 
     def squared_distance(self, first: Tensor, second: Tensor) -> Tensor:
         return _angle(first, second).square()

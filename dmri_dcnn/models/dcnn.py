@@ -40,11 +40,13 @@ class ManifoldConv(nn.Module):
         self.roots = nn.Parameter(0.5 + torch.rand(taps * inputs, outputs, 1))
 
     def forward(self, packed: Tensor) -> Tensor:
-        nodes = torch.arange(packed.shape[-1], device=packed.device)
-        points = list(packed.split(1, dim=1))
+        nodes = packed.shape[-1]
+        shifted = [packed]
         for tap in range(1, self.taps):
-            points += packed[..., (nodes - tap * self.dilation).clamp(min=0)].split(1, dim=1)
-        mean = self.manifold.weighted_mean(points, convex(self.roots)[..., None])
+            lag = min(tap * self.dilation, nodes)
+            padding = packed[..., :1].expand(-1, -1, -1, lag)
+            shifted.append(torch.cat((padding, packed[..., : nodes - lag]), dim=-1))
+        mean = self.manifold.weighted_mean(torch.cat(shifted, 1), convex(self.roots)[..., None])
         return mean.expand(-1, self.roots.shape[1], -1, -1)
 
 

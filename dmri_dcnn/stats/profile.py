@@ -5,11 +5,12 @@ Everything before `ProfileScan.statistic` is blind to labels.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 from scipy.special import chdtrc
 
-from dmri_dcnn.stats.linear_model import Array, LinearModel, remove
+from dmri_dcnn.stats.linear_model import Array, LinearModel, Responses, remove
 
 _WIDTHS = (0.02, 0.04, 0.08, 0.16, 0.32)
 """Standard deviations of the Gaussian windows, in bundle lengths; one more covers it evenly."""
@@ -25,7 +26,8 @@ class ChangeKind:
 
     Attributes
     ----------
-    values : shape (units, nodes, components)
+    views : each of the shape (units, nodes, components)
+        Ways of measuring the change. A window counts by the view that shows it least.
     weight
         Its share of the profile test.
     axes
@@ -35,14 +37,14 @@ class ChangeKind:
     """
 
     name: str
-    values: Array
+    views: list[Array]
     weight: float
     axes: Mapping[str, tuple[float, ...]] | None = None
     rank: int | None = None
 
     def averaged(self, model: LinearModel) -> "ChangeKind":
         """With values per unit in place of values per scan."""
-        return replace(self, values=model.average(self.values))
+        return replace(self, views=[model.average(view) for view in self.views])
 
 
 def _windows(nodes: int) -> tuple[Array, Array, Array]:
@@ -104,43 +106,51 @@ def _deviance(scores: Array, units: int, components: int) -> Array:
     return -units * components * np.log1p(-np.minimum(scores / units, 1 - 1e-6))
 
 
+def _window_means(residuals: Array, windows: Array, kind: ChangeKind, basis: Array) -> Array:
+    """The plain and then the whitened means, shape (units, tests, components)."""
+    units, nodes, components = residuals.shape
+    if kind.axes is None:
+        values = _equalise_subjects(residuals, basis)
+        separate = values.swapaxes(1, 2).reshape(-1, nodes, 1)
+        whitened = _whiten_along(separate).reshape(-1, components, nodes).swapaxes(1, 2)
+        return _standardise(np.hstack([windows @ values, windows @ whitened]), kind.rank)
+    spread = residuals.std((0, 1)) + 1e-6 * residuals.std()
+    values = _equalise_subjects(residuals / spread, basis)
+    plain = windows @ values
+    variances, axes = _principal_axes(plain)
+    plain = np.einsum("uwi,wij->uwj", plain, (axes / variances[:, None]) @ axes.mT)
+    # The best test of a change along an axis weighs it by the inverse covariance.
+    directions = np.array(list(kind.axes.values())) / spread
+    means = np.hstack([plain, windows @ _whiten_along(values)]) @ directions.T
+    means = means.reshape(units, -1, 1)
+    return means / (means.std(0) + 1e-100)
+
+
+def _weakest(views: list[Responses], contrasts: Array) -> Array:
+    return reduce(np.minimum, (view.scores(contrasts) for view in views))
+
+
 class ProfileScan:
     """Windows of every width and position over one kind of change."""
 
     def __init__(self, kind: ChangeKind, model: LinearModel) -> None:
         self.kind = kind
-        residuals = remove(model.nuisance, kind.values)
-        self._units, nodes, components = residuals.shape
-        at_nodes = _standardise(residuals, kind.rank)
-        self._node_responses = model.responses(at_nodes)
-
+        first, *others = (remove(model.nuisance, view) for view in kind.views)
+        views = [first, *(view for view in others if not np.allclose(view, first))]
+        self._units, nodes, _ = first.shape
         windows, priors, centres = _windows(nodes)
-        if kind.axes is None:
-            values = _equalise_subjects(residuals, model.nuisance)
-            separate = values.swapaxes(1, 2).reshape(-1, nodes, 1)
-            whitened = _whiten_along(separate).reshape(-1, components, nodes).swapaxes(1, 2)
-            means = _standardise(np.hstack([windows @ values, windows @ whitened]), kind.rank)
-            self._names = [kind.name]
-        else:
-            spread = residuals.std((0, 1)) + 1e-6 * residuals.std()
-            values = _equalise_subjects(residuals / spread, model.nuisance)
-            plain = windows @ values
-            variances, axes = _principal_axes(plain)
-            plain = np.einsum("uwi,wij->uwj", plain, (axes / variances[:, None]) @ axes.mT)
-            # The best test of a change along an axis weighs it by the inverse covariance.
-            directions = np.array(list(kind.axes.values())) / spread
-            means = np.hstack([plain, windows @ _whiten_along(values)]) @ directions.T
-            means = means.reshape(self._units, -1, 1)
-            means /= means.std(0) + 1e-100
-            self._names = list(kind.axes)
-        self._responses = model.responses(means)
+        self._nodes = [model.responses(_standardise(view, kind.rank)) for view in views]
+        self._windows = [
+            model.responses(_window_means(view, windows, kind, model.nuisance)) for view in views
+        ]
+        self._names = list(kind.axes or [kind.name])
         priors = np.outer([_PLAIN_SHARE, 1 - _PLAIN_SHARE], priors)
         self._log_priors = np.log(priors / priors.sum()).repeat(len(self._names))
         self._centres = np.tile(centres, 2).repeat(len(self._names))
 
     def _evidence(self, contrasts: Array) -> Array:
-        components = len(self._responses.residuals)
-        return _deviance(self._responses.scores(contrasts), self._units, components) / 2
+        components = len(self._windows[0].residuals)
+        return _deviance(_weakest(self._windows, contrasts), self._units, components) / 2
 
     def statistic(self, contrasts: Array) -> Array:
         """The log of the likelihood ratio averaged over windows, for each relabelling."""
@@ -155,14 +165,14 @@ class ProfileScan:
 
     def _nominal_surprise(self, scores: Array, contrasts: Array) -> Array:
         """-log of a nominal p, which puts all kinds and bundles on one scale."""
-        components = len(self._node_responses.residuals)
+        components = len(self._nodes[0].residuals)
         degrees = components * (contrasts.shape[1] - 1)
         return -np.log(chdtrc(degrees, _deviance(scores, self._units, components)) + 1e-300)
 
     def at_nodes(self, observed: Array) -> Array:
         """Each node's statistic, from that node's data alone."""
-        return self._nominal_surprise(self._node_responses.scores(observed)[0], observed)
+        return self._nominal_surprise(_weakest(self._nodes, observed)[0], observed)
 
     def largest_at_nodes(self, contrasts: Array) -> Array:
         """The largest of `at_nodes`, for each relabelling."""
-        return self._nominal_surprise(self._node_responses.scores(contrasts).max(1), contrasts)
+        return self._nominal_surprise(_weakest(self._nodes, contrasts).max(1), contrasts)

@@ -28,6 +28,7 @@ PRETRAINING_STRIDE = 0.2
 FINE_TUNING_RATE = 0.005
 """Small, because longer fine-tuning inflates the poorly determined weights and costs power."""
 _NODES_PER_PASS = 2000
+_VALUES_PER_PASS = 40_000
 _MODELS_PER_PASS = 512
 
 
@@ -85,8 +86,9 @@ class CohortFit:
     def _subject_gradients(self, roots: Tensor) -> Tensor:
         """The gradient of each subject's loss on the manifold, shape (weights, subjects)."""
         assert self.sequences is not None
-        size = max(1, _NODES_PER_PASS // self.sequences.shape[-1])
-        passes = -(-len(self.targets) // size)
+        coordinates, subjects, nodes = self.sequences.shape
+        size = max(1, min(_NODES_PER_PASS, _VALUES_PER_PASS // coordinates) // nodes)
+        passes = -(-subjects // size)
 
         def gradients(sequences: Tensor, targets: Tensor) -> Tensor:
             def loss(roots: Tensor) -> Tensor:

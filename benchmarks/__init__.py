@@ -1,0 +1,1 @@
+"""The studies behind every figure in docs/. Run each as ``python -m benchmarks.NAME``."""

@@ -1,0 +1,117 @@
+"""False-positive rates on cohorts drawn from real profiles, where the groups do not differ."""
+
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+
+from benchmarks.cohorts import analyse_arrays, as_bundle, as_table, odf_sequences
+from benchmarks.conventional import freedman_lane
+from benchmarks.planted import NO_EFFECT, Effect, plant, read_profiles
+from benchmarks.rates import arguments, rejections, repeat, show
+from dmri_dcnn.diffusion.odfs import directions
+from dmri_dcnn.pipelines.settings import PermtestSettings
+from dmri_dcnn.stats.design import Question
+
+DEFAULTS = PermtestSettings(permutations=399)
+FLAT = replace(DEFAULTS, geometry="log-euclidean")
+REFIT = replace(FLAT, method="refit", permutations=99, steps=20)
+NUISANCE = Effect(("rd", "tilt"), 0.3, 0.1)
+"""What one standard deviation of age, or a site, does: about one standard deviation."""
+
+
+@cache
+def _profiles(path):
+    """Every sixth node, which keeps a thousand cohorts affordable."""
+    return [bundle[:, 2::6] for bundle in read_profiles(path)]
+
+
+def _tensors(path, rng, subjects, dose=None, spread=None):
+    """Independent subjects: real profiles drawn with replacement, each with its own directions."""
+    real = _profiles(path)[rng.integers(len(_profiles(path)))]
+    drawn = real[rng.integers(len(real), size=subjects)]
+    if spread is not None:
+        drawn = real.mean(0) + spread[:, None, None] * (drawn - real.mean(0))
+    effect, dose = (NO_EFFECT, np.zeros(subjects)) if dose is None else (NUISANCE, dose)
+    return plant(drawn, dose, effect, rng, spread)[0]
+
+
+def _test(rng, bundles, columns, settings=DEFAULTS, **question):
+    settings = replace(settings, seed=int(rng.integers(2**31)))
+    bundles = bundles if isinstance(bundles, list) else [as_bundle("a", bundles)]
+    results = analyse_arrays(bundles, as_table(columns), Question("x", **question), settings)
+    row = results.pvalues.iloc[0][["p", "p_dcnn", "p_profile", "p_fa"]].to_dict()
+    row["any node"] = results.nodes["p_fwe"].min()
+    return row | ({"any bundle": results.pvalues["p_fwe"].min()} if len(bundles) > 1 else {})
+
+
+def groups(path, rng, *, sizes, wider=1.0, settings=DEFAULTS):
+    x = np.repeat(np.arange(len(sizes)), sizes)
+    return _test(rng, _tensors(path, rng, len(x), spread=np.where(x, 1, wider)), {"x": x}, settings)
+
+
+def confounded(path, rng, *, settings=DEFAULTS, continuous=False, odf=False):
+    """Age differs by one standard deviation between the groups; sex and site do nothing."""
+    x = rng.normal(0, 0.5, 48) if continuous else np.repeat([1, 0], [18, 30])
+    age = rng.normal(size=48) + x
+    tensors = _tensors(path, rng, 48, dose=age - age.mean())
+    columns = {"x": x, "age": age, "sex": rng.choice([*"FM"], 48), "site": rng.choice([*"AB"], 48)}
+    points = odf_sequences(tensors, directions()) if odf else tensors
+    row = _test(rng, points, columns, settings, covariates=("age", "sex", "site"))
+    nuisance = np.column_stack([np.ones(48), age, columns["sex"] == "F", columns["site"] == "A"])
+    mean_fa = as_bundle("a", tensors).fa.mean(1)
+    return row | {"Freedman-Lane on FA": freedman_lane(mean_fa, x, nuisance, rng)}
+
+
+def sites(path, rng):
+    """Sites differ in their share of patients, in their mean and in their spread."""
+    site = np.repeat([1, 2, 3], 16)
+    x = np.concatenate([np.arange(16) < patients for patients in (3, 8, 12)])
+    tensors = _tensors(path, rng, 48, dose=site - 2, spread=np.array([0, 0.8, 1, 1.3])[site])
+    return _test(rng, tensors, {"x": x, "site": site}, blocks="site")
+
+
+def missing(path, rng):
+    """Three bundles that share a subject effect; each is missing in 30% against 10%."""
+    x, shared = np.repeat([0, 1], 22), rng.normal(size=44)
+    bundles = []
+    for name in "abc":
+        present = rng.random(44) > np.where(x, 0.3, 0.1)
+        whole = as_bundle(name, _tensors(path, rng, 44, dose=shared))
+        bundles.append(whole.select(np.flatnonzero(present)))
+    return _test(rng, bundles, {"x": x})
+
+
+def repeated(path, rng, *, paired):
+    """Scans of one person share most of their variation. Unpaired, patients have more scans."""
+    person = np.repeat(np.arange(24), 2 if paired else [1, 2] * 6 + [2, 3] * 6)
+    x = np.tile([0, 1], 24) if paired else person >= 12
+    tensors = _tensors(path, rng, len(person), dose=2 * rng.normal(size=24)[person])
+    return _test(rng, tensors, {"x": x, "person": person}, FLAT, person="person")
+
+
+SCENARIOS = {
+    "balanced": partial(groups, sizes=(22, 22)),
+    "29 v 167": partial(groups, sizes=(29, 167)),
+    "29 v 167, wider": partial(groups, sizes=(29, 167), wider=1.5),
+    "age": confounded,
+    "sites": sites,
+    "missing": missing,
+    "10 v 40, wider": partial(groups, sizes=(10, 40), wider=1.5, settings=FLAT),
+    "three groups, wider": partial(groups, sizes=(12, 24, 24), wider=1.5, settings=FLAT),
+    "age, continuous": partial(confounded, settings=FLAT, continuous=True),
+    "age, refit": partial(confounded, settings=REFIT),
+    "age, ODFs": partial(confounded, odf=True),
+    "paired": partial(repeated, paired=True),
+    "repeated": partial(repeated, paired=False),
+}
+
+
+def main():
+    options = arguments(__doc__, sets=1000)
+    for name in options.only or SCENARIOS:
+        show(name, rejections(repeat(name, partial(SCENARIOS[name], options.nodes), options)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""Simulated sequences, as arrays and as the tables that ``init --profiles`` reads."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.spatial.transform import Rotation
+
+from dmri_dcnn.diffusion.scalars import Array, anisotropy, compose
+from dmri_dcnn.diffusion.sequences import BundleSequences
+from dmri_dcnn.pipelines.family import Family, Results, run_family
+from dmri_dcnn.pipelines.settings import PermtestSettings
+from dmri_dcnn.simulation.cohort import autoregressive
+from dmri_dcnn.stats.design import Question, build_design
+
+
+def subject_names(count: int) -> list[str]:
+    return [f"sub-{number:04d}" for number in range(count)]
+
+
+def tensor_sequences(
+    rng: np.random.Generator, subjects: int, nodes: int, correlation: float = 0.8
+) -> Array:
+    """Tensors along a curved bundle, whose distribution at a node is free of ``correlation``."""
+    local = autoregressive(rng, (nodes, subjects, 6), correlation).swapaxes(0, 1)
+    own = local + 0.5 * rng.normal(size=(subjects, 1, 6))
+    along = np.linspace(-1, 1, nodes)
+    profile = np.log([1.5e-3, 0.5e-3, 0.4e-3]) + np.outer(np.sin(4 * along), [0.1, -0.1, -0.1])
+    turns = Rotation.from_rotvec(0.08 * own[..., 3:].reshape(-1, 3)).as_matrix()
+    course = Rotation.from_rotvec(np.outer(along, [0.2, 0.5, 0.6])).as_matrix()
+    eigenvalues = np.exp(profile + own[..., :3] * [0.05, 0.09, 0.09])
+    return compose(eigenvalues, course @ turns.reshape(subjects, nodes, 3, 3))
+
+
+def odf_sequences(tensors: Array, directions: Array) -> Array:
+    """The square-root ODFs of Gaussian diffusion with these tensors."""
+    outer = np.einsum("di,dj->ijd", directions, directions).reshape(9, -1).astype(np.float32)
+    inverse = np.linalg.inv(1000 * tensors).reshape(*tensors.shape[:2], 9).astype(np.float32)
+    roots = (inverse @ outer) ** -0.75
+    return roots / np.linalg.norm(roots, axis=-1, keepdims=True)
+
+
+def as_bundle(name: str, points: Array, scans: list[str] | None = None) -> BundleSequences:
+    kind = "tensor" if points.ndim == 4 else "odf"
+    return BundleSequences(
+        name,
+        kind,
+        scans or subject_names(len(points)),
+        np.arange(points.shape[1]),
+        points,
+        anisotropy(points) if kind == "tensor" else None,
+        measured=np.ones(points.shape[:2], dtype=bool),
+    )
+
+
+def as_table(columns: Mapping[str, object]) -> pd.DataFrame:
+    table = pd.DataFrame(columns).astype(str)
+    return table.set_axis(subject_names(len(table)))
+
+
+def analyse_arrays(
+    bundles: list[BundleSequences],
+    table: pd.DataFrame,
+    question: Question,
+    settings: PermtestSettings,
+    technical: Array | None = None,
+) -> Results:
+    """What ``permtest`` computes, without its files."""
+    by_name = {bundle.name: bundle for bundle in bundles}
+    scans = {name: bundle.scans for name, bundle in by_name.items()}
+    design = build_design(table, question)
+    return run_family(Family(design, scans, by_name.__getitem__, settings, technical), jobs=1)
+
+
+def write_tables(folder: Path, bundles: Mapping[str, Array], table: pd.DataFrame) -> list[str]:
+    """Write tensors and participants, and return the arguments of ``init`` for them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    pieces = []
+    for name, tensors in bundles.items():
+        index = pd.MultiIndex.from_product(
+            [table.index, [name], range(tensors.shape[1])], names=["subjectID", "tractID", "nodeID"]
+        )
+        upper = tensors[(..., *np.triu_indices(3))].reshape(-1, 6)
+        pieces.append(pd.DataFrame(upper, index, ["dxx", "dxy", "dxz", "dyy", "dyz", "dzz"]))
+    nodes, people = folder / "nodes.csv", folder / "participants.csv"
+    pd.concat(pieces).to_csv(nodes, float_format="%.7g")
+    table.to_csv(people, index_label="participant_id")
+    return ["--profiles", str(nodes), "--participants", str(people)]
