@@ -49,7 +49,7 @@ def _fit(lines: Array, template: Array) -> tuple[Array, float, Array]:
     turn all of a subject's tensors.
     """
     weights = np.ones(len(lines))
-    for _ in range(4):
+    for _ in range(6):
         shares = (weights / weights.sum())[:, None, None]
         source_mean, target_mean = ((shares * part).sum(0).mean(0) for part in (lines, template))
         source, target = lines - source_mean, template - target_mean
@@ -58,7 +58,7 @@ def _fit(lines: Array, template: Array) -> tuple[Array, float, Array]:
         size = np.sqrt((shares * source**2).sum() / (shares * target**2).sum())
         moved = source @ rotation.T / size + target_mean
         errors = np.square(moved - template).sum(2).mean(1)
-        weights = 1 / np.maximum(errors, 4 * np.median(errors) + 1e-6)
+        weights = np.maximum(errors, 2 * np.median(errors) + 1e-6) ** -2
     return rotation, float(size), moved
 
 

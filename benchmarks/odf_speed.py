@@ -1,0 +1,79 @@
+"""ODFs against tensors at the paper's largest size, and SHORE against DIPY."""
+
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from dipy.core.gradients import gradient_table
+from dipy.data import get_fnames, get_sphere
+from dipy.io.image import load_nifti_data
+from dipy.reconst.shore import ShoreModel
+
+from benchmarks.cohorts import as_bundle, as_table, odf_sequences, tensor_sequences
+from benchmarks.timing import timed
+from dmri_dcnn.diffusion.gradients import make_gradients
+from dmri_dcnn.diffusion.odfs import OdfFitter, choose_model, directions, harmonics
+from dmri_dcnn.io.sequences import write_sequences
+from dmri_dcnn.io.study import Study, write_study
+from dmri_dcnn.pipelines.stage import Job
+from dmri_dcnn.pipelines.store import SEQUENCES
+
+SUBJECTS, CARRIERS = 669, 247
+NODES = np.linspace(11, 73, 18).round().astype(int)
+
+
+def shore() -> None:
+    """Both sides build their matrices, fit 6,000 real voxels and evaluate 724 directions."""
+    image, bval, bvec = get_fnames(name="small_101D")
+    signal = np.tile(load_nifti_data(image).reshape(-1, 102), (10, 1)).astype(float)
+    gradients = make_gradients(np.loadtxt(bval), np.loadtxt(bvec).T, b0_threshold=50)
+    sphere = get_sphere(name="repulsion724")
+    began = time.perf_counter()
+    table = gradient_table(gradients.bvals, bvecs=gradients.directions)
+    theirs = ShoreModel(table, radial_order=6, zeta=700).fit(signal).odf(sphere)
+    between = time.perf_counter()
+    coefficients = OdfFitter(choose_model(gradients), gradients).fit(signal.T)
+    ours = coefficients @ harmonics(sphere.vertices, 6).T
+    seconds = between - began, time.perf_counter() - between
+    print(
+        f"SHORE: DIPY {seconds[0]:.2f} s, ours {seconds[1]:.3f} s, {seconds[0] / seconds[1]:.0f}x; "
+        f"largest difference {np.abs(ours - theirs).max():.1e}",
+        flush=True,
+    )
+
+
+def _store(study: Study, data: str, scans: list[str]) -> None:
+    def bundles():
+        for nodes in NODES:
+            tensors = tensor_sequences(np.random.default_rng(nodes), SUBJECTS, nodes)
+            points = odf_sequences(tensors, directions()) if data == "odf" else tensors
+            yield replace(as_bundle(f"bundle{nodes}", points), scans=scans)
+
+    def write(out: Path) -> dict:
+        names = write_sequences(out / SEQUENCES, bundles())
+        return {"bundles": names, "scans": [[scan] for scan in scans], "quality": {}, "ends": {}}
+
+    Job(study.sequences_folder(data), {}, {}, write).run()
+
+
+def permtest() -> None:
+    """The whole command, in a study that holds only its sequences."""
+    table = as_table({"APOE": np.arange(SUBJECTS) < CARRIERS})
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        study = Study(folder, "tracula", folder / "absent", folder / "participants.csv")
+        table.to_csv(study.participants, index_label="participant_id")
+        write_study(study)
+        for data in ("tensor", "odf"):
+            _store(study, data, list(table.index))
+            seconds, memory = timed(
+                "permtest", "--study", folder, "--group", "APOE", "--data", data
+            )
+            print(f"{data}: {seconds:.1f} s, {memory:.1f} GB", flush=True)
+
+
+if __name__ == "__main__":
+    shore()
+    permtest()
