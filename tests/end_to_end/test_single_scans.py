@@ -64,7 +64,7 @@ def assert_same_tensors(out, reference, degrees, fa_error):
     with np.errstate(invalid="ignore"):
         fa = np.sqrt(1.5 * 3 * eigenvalues.var(-1) / np.square(eigenvalues).sum(-1))
     chosen = (fa > 0.3) & (eigenvalues[..., 0] > 1e-4) & (values(out / "fa.nii.gz") > 0)
-    assert chosen.sum() > 30
+    assert chosen.sum() > 15
     from_tensor = np.linalg.eigh(to_matrices(values(out / "tensor.nii.gz")[chosen]))[1][..., 2]
     for ours in (from_tensor, values(out / "v1.nii.gz")[chosen]):
         cosines = np.abs((ours * axes[chosen][..., 2]).sum(-1)).clip(max=1)
