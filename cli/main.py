@@ -6,9 +6,11 @@ from typing import Any
 import click
 
 from dmri_dcnn import __version__
+from dmri_dcnn.cli.check import check
 from dmri_dcnn.cli.fit import fit_odfs, fit_tensors
 from dmri_dcnn.cli.init import init
 from dmri_dcnn.cli.permtest import demo, permtest, run
+from dmri_dcnn.cli.report import report
 from dmri_dcnn.cli.sequences import bundle_seq, export
 from dmri_dcnn.errors import InputError
 
@@ -37,7 +39,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[init, fit_tensors, fit_odfs, bundle_seq, permtest, run, export, demo],
+    commands=[init, check, fit_tensors, fit_odfs, bundle_seq, permtest, run, report, export, demo],
     context_settings={
         "help_option_names": ["-h", "--help"],
         "show_default": True,

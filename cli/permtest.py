@@ -1,5 +1,6 @@
 """The ``permtest``, ``run`` and ``demo`` commands."""
 
+import logging
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,9 @@ from dmri_dcnn.pipelines.settings import PermtestSettings as Defaults
 
 _NUISANCE = {"both": ("noise", "size"), "noise": ("noise",), "size": ("size",), "none": ()}
 
-_analysis = options.together(
-    options.study,
-    click.option(
-        "--group",
-        metavar="COLUMN",
-        required=True,
-        help="Groups to compare, or a continuous predictor.",
-    ),
+log = logging.getLogger(__name__)
+
+question_options = options.together(
     options.names(
         "--levels", "Compare only these groups, against the first.  [default: all, controls first]"
     ),
@@ -34,6 +30,17 @@ _analysis = options.together(
     ),
     options.names("--categorical", "Columns to read as categories, though they hold numbers."),
     options.names("--continuous", "Columns to read as numbers, though they look like codes."),
+)
+
+_analysis = options.together(
+    options.study,
+    click.option(
+        "--group",
+        metavar="COLUMN",
+        required=True,
+        help="Groups to compare, or a continuous predictor.",
+    ),
+    question_options,
     options.data,
     options.names("--bundles", "The family of bundles to test.  [default: all]"),
     click.option(
@@ -93,23 +100,28 @@ def _analyse(
     from dmri_dcnn.io.study import read_study
     from dmri_dcnn.pipelines.cohort import design_for, open_cohort
     from dmri_dcnn.pipelines.prepare import prepare
+    from dmri_dcnn.pipelines.scan_columns import needs_scan_columns
     from dmri_dcnn.stats.design import Question
 
     question = Question(
         **{f.name: chosen.pop(f.name) for f in fields(Question) if f.name in chosen}
     )
     settings, study = Defaults(**chosen), read_study(folder)
-    if from_scratch and study.kind != "profiles" and study.source.exists():
-        design_for(
-            study, open_cohort(study), question
-        )  # A mistyped column should not cost the fitting.
+    has_scans = study.kind != "profiles" and study.source.exists()
+    if from_scratch and has_scans and not needs_scan_columns(question):
+        # A mistyped column should not cost the fitting.
+        design_for(study, open_cohort(study), question)
     prepared = prepare(study, settings.data, jobs, from_scratch=from_scratch)
 
     from dmri_dcnn.pipelines import permtest as testing  # torch is slow to import
 
-    table, _ = testing.permtest(study, prepared, question, settings, out, jobs)
+    table, out = testing.permtest(study, prepared, question, settings, out, jobs)
     shown = table[["bundle", "n", "p", "p_fwe", "q", "p_dcnn", "p_profile", "p_fa", "driver"]]
     click.echo(shown.to_string(index=False, na_rep="n/a", float_format="{:.4g}".format))
+    if from_scratch:
+        from dmri_dcnn.pipelines.report import report  # permtest is spared matplotlib
+
+        log.info("The report is %s.", report(study, out, lambda _data: prepared))
     fail_if_any(prepared.failures)
 
 
@@ -127,7 +139,7 @@ def permtest(**chosen: Any) -> None:
 @click.command()
 @_analysis
 def run(**chosen: Any) -> None:
-    """Run every stage that is still needed, then permtest."""
+    """Run every stage that is still needed, then permtest and report."""
     _analyse(from_scratch=True, **chosen)
 
 

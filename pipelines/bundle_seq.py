@@ -10,17 +10,21 @@ import numpy as np
 
 from dmri_dcnn.diffusion.alignment import Pose, align, end_names
 from dmri_dcnn.diffusion.bundles import STATIONS, interpolation, length_of
+from dmri_dcnn.diffusion.directions import CORRECTIONS, tangent_angles
+from dmri_dcnn.diffusion.protocols import Acquisition, sort_protocols
 from dmri_dcnn.diffusion.sampling import mean_on_sphere, mean_tensors, node_weights
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.diffusion.sequences import FEWEST_NODES, BundleSequences, fill_missing
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.images import read_voxels
+from dmri_dcnn.io.images import open_image, read_voxels
 from dmri_dcnn.io.provenance import Record, key_of
 from dmri_dcnn.io.samples import read_samples, write_samples
 from dmri_dcnn.io.streamlines import read_centres, read_traces
 from dmri_dcnn.io.study import Study
 from dmri_dcnn.pipelines import trace_bundles
 from dmri_dcnn.pipelines.cohort import Cohort, listing
+from dmri_dcnn.pipelines.flags import RULES, protocols_message, scan_flags
+from dmri_dcnn.pipelines.scan_columns import motion_of
 from dmri_dcnn.pipelines.settings import SequenceSettings
 from dmri_dcnn.pipelines.stage import Job, Outcome, run_stage
 from dmri_dcnn.pipelines.store import cohort_key, store_sequences
@@ -39,22 +43,31 @@ def _sample(
     stored = read_voxels(image, np.concatenate(voxels)).T
     by_bundle = np.split(stored, np.cumsum([len(own) for own in voxels])[:-1])
     samples: dict[str, dict[str, Array]] = {}
-    negative = []
+    negative, angles, affine = [], [], open_image(image).affine
     for (name, trace), own in zip(traces.items(), by_bundle, strict=True):
         weights, values = node_weights(trace, nodes[name], own, reverse=name in pose.reversed)
         if not len(values):
             continue
         if data == "tensor":
             points, fa = mean_tensors(weights, values, pose.rotation)
-            samples[name] = {"points": points, "fa": fa}
+            samples[name], moments = {"points": points, "fa": fa}, points
         else:
-            from dmri_dcnn.diffusion.odfs import square_root_odfs  # DIPY is slow to import
+            from dmri_dcnn.diffusion.odfs import directions, square_root_odfs  # DIPY is slow
 
             roots, shares = square_root_odfs(values, pose.rotation)
-            samples[name] = {"points": mean_on_sphere(weights, roots)}
+            points = mean_on_sphere(weights, roots)
+            samples[name] = {"points": points}
+            moments = (directions().T * np.square(points)[:, None]) @ directions()
             negative += [share for share in weights @ shares if np.isfinite(share)]
+        centre = trace.centre[:: -1 if name in pose.reversed else 1]
+        if found := tangent_angles(moments, pose.rotation, centre, affine):
+            angles.append(found)
     write_samples(out / _SAMPLES, samples)
-    return {"bundles": list(samples), "negative_share": np.mean(negative) if negative else None}
+    return {
+        "bundles": list(samples),
+        "negative_share": np.mean(negative) if negative else None,
+        "angles": {key: np.mean([own[key] for own in angles]) for key in CORRECTIONS if angles},
+    }
 
 
 @dataclass(frozen=True)
@@ -67,6 +80,7 @@ class _Assembly:
     settings: SequenceSettings
     fitted: Outcome
     traced: Outcome
+    motion: dict[str, dict[str, float]]
     jobs: int | None
     force: bool
 
@@ -85,6 +99,7 @@ class _Assembly:
                 "nodes": nodes,
                 "rotation": pose.rotation.tolist(),
                 "reversed": sorted(pose.reversed),
+                "rules": RULES,
             }
             sample = partial(_sample, self.data, image, traces, nodes, pose)
             work[scan] = Job(
@@ -137,6 +152,24 @@ class _Assembly:
             )
             yield fill_missing(bundle, "lie outside the image or mask, or on unusable voxels")
 
+    def _quality(self, scan: str, pose: Pose, sampled: Record) -> Record:
+        fitted, traced = self.fitted.records[scan], self.traced.records[scan]
+        return {
+            "snr": fitted.get("snr"),
+            "volumes": fitted.get("volumes_used"),
+            "shells": fitted.get("shells_used"),
+            "voxel_mm": traced["voxel_mm"],
+            "size": pose.size,
+            "rotation": pose.rotation.tolist(),
+            "reversed": sorted(pose.reversed),
+            "misfit_mm": pose.misfit,
+            "negative_share": sampled["negative_share"],
+            "angles": sampled["angles"],
+            "streamlines": traced["streamlines"],
+            "distinct_curves": traced["distinct_curves"],
+            "motion": self.motion[scan],
+        }
+
     def __call__(self, out: Path) -> Record:
         poses, lines = align(
             {scan: read_centres(self._traces(scan)) for scan in self.traced.records}
@@ -155,24 +188,30 @@ class _Assembly:
                 "%.2f%% of the sampled ODF values were negative, and set to 0.",
                 100 * np.mean(shares),
             )
-        quality = {
-            scan: {
-                "snr": self.fitted.records[scan]["snr"],
-                "volumes": self.fitted.records[scan]["volumes_used"],
-                "shells": self.fitted.records[scan]["shells_used"],
-                "size": pose.size,
-                "rotation": pose.rotation.tolist(),
-                "reversed": sorted(pose.reversed),
-                "misfit_mm": pose.misfit,
-                "negative_share": sampled[scan]["negative_share"],
-            }
-            for scan, pose in poses.items()
-        }
-        summary = store_sequences(out, self.cohort, self._bundles(sampled, lines, nodes))
+        quality = {scan: self._quality(scan, pose, sampled[scan]) for scan, pose in poses.items()}
+        flags = scan_flags(quality, _name_protocols(quality))
+        summary = store_sequences(out, self.cohort, self._bundles(sampled, lines, nodes), flags)
         return summary | {
             "quality": quality,
             "ends": {name: end_names(line) for name, line in lines.items()},
+            "fit": next(iter(self.fitted.records.values()))["options"],
         }
+
+
+def _name_protocols(quality: dict[str, Record]) -> str:
+    """Note each scan's protocol in its record, and return the commonest."""
+    protocols = sort_protocols(
+        {
+            scan: Acquisition(own["shells"] or (), own["volumes"], own["voxel_mm"])
+            for scan, own in quality.items()
+        }
+    )
+    for name, scans in protocols.items():
+        for scan in scans:
+            quality[scan]["protocol"] = name
+    if len(protocols) > 1:
+        log.warning("%s", protocols_message(protocols))
+    return next(iter(protocols))
 
 
 def _report_shapes(poses: dict[str, Pose], traced: dict[str, Record]) -> None:
@@ -202,6 +241,7 @@ def sample_study(
         reasons = [why for record in traced.records.values() for why in record["failed"].values()]
         raise InputError(f"No scan has a usable bundle{f': {reasons[0]}' if reasons else ''}.")
     keys = [(fitted.records[scan]["key"], record["key"]) for scan, record in traced.records.items()]
-    options = asdict(settings) | {"cohort": cohort_key(cohort), "stages": key_of(keys)}
-    work = _Assembly(study, cohort, data, settings, fitted, traced, jobs, force)
+    motion = motion_of(scans)
+    options = asdict(settings) | {"cohort": cohort_key(cohort), "stages": key_of(keys, motion)}
+    work = _Assembly(study, cohort, data, settings, fitted, traced, motion, jobs, force)
     return Job(study.sequences_folder(data), options, {}, work).result(force=force)

@@ -1,7 +1,7 @@
 """Properties of the scans that must not pass for a difference between groups."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ import pandas as pd
 from dmri_dcnn.io.provenance import Record
 from dmri_dcnn.stats.balance import association, unadjusted_differences
 from dmri_dcnn.stats.design import Design
-from dmri_dcnn.stats.linear_model import Array
+from dmri_dcnn.stats.linear_model import Array, LinearModel
 
 _NEGLIGIBLE = {"noise": 0.04, "size": 0.005}
 """Relative spreads below which a measure is constant, apart from its own error."""
@@ -39,43 +39,49 @@ def technical_covariates(
     return table[varying].fillna(1)
 
 
+def scan_measures(
+    quality: Mapping[str, Record], design: Design, wanted: Collection[str]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """All technical covariates of the design's scans, and those to adjust for."""
+    measures = technical_covariates(quality, design.table.index, _NEGLIGIBLE)
+    return measures, measures[[name for name in measures if name in wanted]]
+
+
+def _adjusted_model(design: Design, adjusted: pd.DataFrame) -> tuple[LinearModel, list[str]]:
+    model = design.restrict(np.ones(len(design.table), dtype=bool), adjusted.to_numpy()).model
+    return model, list(adjusted) if model.technical.size else []
+
+
+def confounding(design: Design, measures: pd.DataFrame, adjusted: pd.DataFrame) -> Iterator[str]:
+    """A warning for each thing that differs between the groups, and could mislead."""
+    group = design.question.group
+    for name, p in unadjusted_differences(design).items():
+        yield (
+            f"Column '{name}' differs with '{group}' (p = {p:.2g}) and is not adjusted for. "
+            f"Consider --covariates {name}."
+        )
+    plain = design.restrict(np.ones(len(design.table), dtype=bool))
+    model, used = _adjusted_model(design, adjusted)
+    for name in measures:
+        values: Array = plain.model.average(measures[[name]].to_numpy()[plain.scans])
+        p = association(plain.model, values, np.ones(len(values), dtype=bool))
+        differs = f"The scans' {name} differs with '{group}' (p = {p:.2g})"
+        if p < 0.05 and name not in used:
+            yield f"{differs} and is not adjusted for."
+        elif p < 0.05 and model.information_kept < 0.75:
+            yield (
+                f"{differs}. Adjusting leaves {model.information_kept:.0%} of the information on "
+                f"'{group}', so real differences may be missed."
+            )
+
+
 def warn_of_confounding(
     design: Design, measures: pd.DataFrame, adjusted: pd.DataFrame
 ) -> list[str]:
     """Say what differs between the groups, and return the measures that are adjusted for."""
-    group, everyone = design.question.group, np.ones(len(design.table), dtype=bool)
-    for name, p in unadjusted_differences(design).items():
-        log.warning(
-            "Column '%s' differs with '%s' (p = %.2g) and is not adjusted for. "
-            "Consider --covariates %s.",
-            name,
-            group,
-            p,
-            name,
-        )
-    plain = design.restrict(everyone)
-    model = design.restrict(everyone, adjusted.to_numpy()).model
-    used = list(adjusted) if model.technical.size else []
+    used = _adjusted_model(design, adjusted)[1]
     if used:
         log.info("Adjusting for each scan's %s.", " and ".join(used))
-    for name in measures:
-        values: Array = plain.model.average(measures[[name]].to_numpy()[plain.scans])
-        p = association(plain.model, values, np.ones(len(values), dtype=bool))
-        if p < 0.05 and name not in used:
-            log.warning(
-                "The scans' %s differs with '%s' (p = %.2g) and is not adjusted for.",
-                name,
-                group,
-                p,
-            )
-        elif p < 0.05 and model.information_kept < 0.75:
-            log.warning(
-                "The scans' %s differs with '%s' (p = %.2g). Adjusting leaves %.0f%% of the "
-                "information on '%s', so real differences may be missed.",
-                name,
-                group,
-                p,
-                100 * model.information_kept,
-                group,
-            )
+    for warning in confounding(design, measures, adjusted):
+        log.warning("%s", warning)
     return used

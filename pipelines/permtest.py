@@ -12,13 +12,15 @@ from dmri_dcnn.io.provenance import fingerprints, key_of
 from dmri_dcnn.io.results import write_results
 from dmri_dcnn.io.sequences import read_bundle, read_membership
 from dmri_dcnn.io.study import Study, file_name
+from dmri_dcnn.pipelines.accounting import UNTESTED, selection, subjects_table
+from dmri_dcnn.pipelines.bundle_test import DCNN_SHARE
 from dmri_dcnn.pipelines.cohort import design_for, listing
 from dmri_dcnn.pipelines.dcnn_statistic import resolve_device
 from dmri_dcnn.pipelines.family import Family, run_family
-from dmri_dcnn.pipelines.nuisance import technical_covariates, warn_of_confounding
+from dmri_dcnn.pipelines.nuisance import scan_measures, warn_of_confounding
 from dmri_dcnn.pipelines.prepare import Prepared
 from dmri_dcnn.pipelines.settings import PermtestSettings
-from dmri_dcnn.stats.design import Design, Question
+from dmri_dcnn.stats.design import Question
 
 _LONGEST_NAME = 100
 
@@ -40,20 +42,17 @@ def default_folder(study: Study, question: Question, settings: PermtestSettings)
     return study.folder / "results" / name
 
 
-def _subjects_table(
-    design: Design,
-    scans: list[str],
-    everywhere: dict[str, str],
-    by_bundle: dict[str, dict[str, str]],
-) -> pd.DataFrame:
-    groups = design.table[design.question.group].to_dict()
-    rows = [
-        (bundle, scan, groups.get(scan), "no" if reason else "yes", reason)
-        for bundle, reasons in by_bundle.items()
-        for scan in scans
-        for reason in [everywhere.get(scan) or reasons.get(scan)]
-    ]
-    return pd.DataFrame(rows, columns=["bundle", "participant_id", "group", "included", "reason"])
+def _mention_flags(subjects: pd.DataFrame) -> None:
+    flagged = subjects[subjects["included"] == "yes"].dropna(subset="flags")
+    # A bundle that was turned has been put right.
+    flagged = flagged[flagged["flags"] != "turned"]
+    if len(flagged):
+        kinds = sorted({*flagged["flags"].str.split(", ").explode()} - {"turned"})
+        log.warning(
+            "%d scan(s) were tested with quality flags (%s); subjects.tsv lists them.",
+            flagged["participant_id"].nunique(),
+            ", ".join(kinds),
+        )
 
 
 def _chosen_bundles(wanted: tuple[str, ...], known: list[str]) -> list[str]:
@@ -85,10 +84,7 @@ def permtest(
         scans = [scan for scan, own in everywhere.items() if own == reason]
         log.warning("Left out (%s): %s.", reason, listing(scans))
 
-    measures = technical_covariates(
-        record["quality"], design.table.index, PermtestSettings.nuisance
-    )
-    technical = measures[[name for name in measures if name in settings.nuisance]]
+    measures, technical = scan_measures(record["quality"], design, settings.nuisance)
     adjusted = warn_of_confounding(design, measures, technical)
     absent = {
         name: membership[name].left_out
@@ -112,14 +108,17 @@ def permtest(
         jobs,
     )
 
+    tested = list(results.nulls["joint"])
     for name in names:
         stored = {*membership[name].scans}
         unknown = {
             scan: "not in the stored sequences" for scan in design.table.index if scan not in stored
         }
         absent[name] = unknown | absent[name] | results.left_out.get(name, {})
-    subjects = _subjects_table(design, sorted(scan.id for scan in cohort.found), everywhere, absent)
-    tested = list(results.nulls["joint"])
+        if name not in tested:
+            absent[name] = dict.fromkeys(present[name], UNTESTED) | absent[name]
+    subjects = subjects_table(cohort, design, record, absent)
+    _mention_flags(subjects)
     write_results(
         out,
         {"pvalues": results.pvalues, "nodes": results.nodes, "subjects": subjects},
@@ -131,6 +130,10 @@ def permtest(
         notes=design.notes,
         scheme="Dekker: the predictor's residuals are relabelled, and the score is studentised",
         scan_covariates=adjusted,
+        dcnn_share=DCNN_SHARE,
+        selection=selection(study),
+        failed_scans=sorted(prepared.failures),
+        sequences_key=record["key"],
         family={
             "pvalues.tsv": tested,
             "nodes.tsv": f"all {len(results.nodes)} nodes of those bundles",

@@ -13,6 +13,7 @@ from dmri_dcnn.pipelines.cohort import Cohort, join_cohort, open_cohort
 from dmri_dcnn.pipelines.fit_tensors import describe_tensors, fit_study_tensors
 from dmri_dcnn.pipelines.import_profiles import import_profiles
 from dmri_dcnn.pipelines.remembered import recall, remember
+from dmri_dcnn.pipelines.scan_columns import with_scan_columns
 from dmri_dcnn.pipelines.settings import GradientSettings, SequenceSettings, TensorSettings
 from dmri_dcnn.pipelines.stage import RECORD, Outcome
 from dmri_dcnn.pipelines.store import SEQUENCES
@@ -66,6 +67,14 @@ def fit_study(
     return outcome
 
 
+def _settings_kind(data: str) -> type[GradientSettings]:
+    return TensorSettings if data == "tensor" else GradientSettings
+
+
+def last_fit_settings(study: Study, data: str) -> GradientSettings | None:
+    return recall(study.folder / f"{data}s", _settings_kind(data))
+
+
 def _archived(study: Study, data: str) -> Prepared | None:
     """The stored sequences of a study that has been taken away from its inputs."""
     folder = study.sequences_folder(data)
@@ -73,7 +82,7 @@ def _archived(study: Study, data: str) -> Prepared | None:
         return None
     log.warning("%s is not there, so the stored sequences are used unchecked.", study.source)
     cohort = join_cohort(study, [Scan(*visit) for visit in record["scans"]], [])
-    return Prepared(cohort, folder / SEQUENCES, record, {})
+    return Prepared(with_scan_columns(cohort, record["quality"]), folder / SEQUENCES, record, {})
 
 
 def prepare(
@@ -100,8 +109,7 @@ def prepare(
             )
         return Prepared(cohort, folder / SEQUENCES, import_profiles(study, cohort, force=force), {})
 
-    kind = TensorSettings if data == "tensor" else GradientSettings
-    fit_settings = recall(study.folder / f"{data}s", kind)
+    kind, fit_settings = _settings_kind(data), last_fit_settings(study, data)
     settings = settings or recall(folder, SequenceSettings)
     if not from_scratch and (fit_settings is None or settings is None):
         needed = f"fit-{data}s" if fit_settings is None else f"bundle-seq --data {data}"
@@ -112,4 +120,5 @@ def prepare(
     settings = settings or SequenceSettings()
     record = sample_study(study, cohort, data, settings, fitted, jobs, force=force)
     remember(folder, settings)
+    cohort = with_scan_columns(cohort, record["quality"])
     return Prepared(cohort, folder / SEQUENCES, record, fitted.failures)

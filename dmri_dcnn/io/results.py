@@ -1,15 +1,33 @@
 """A folder of test results."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from dmri_dcnn.diffusion.scalars import Array
+from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.atomic import new_folder
-from dmri_dcnn.io.provenance import Record, make_record, write_record
+from dmri_dcnn.io.provenance import Record, fingerprint, make_record, read_record, write_record
+from dmri_dcnn.io.report import remove_report
 from dmri_dcnn.io.tables import write_table
+
+_RECORD = "pvalues.json"
+_NAMES = ("bundle", "participant_id")
+_OTHER_TEXT = ("group", "reference", "reason", "note", "flags", "driver")
+
+
+@dataclass(frozen=True)
+class StoredResults:
+    """``nulls`` is as `write_results` takes it."""
+
+    record: Record
+    pvalues: pd.DataFrame
+    nodes: pd.DataFrame
+    subjects: pd.DataFrame
+    nulls: dict[str, dict[str, Array]]
 
 
 def write_results(
@@ -31,6 +49,59 @@ def write_results(
             for test, own in nulls.items()
         }
         np.savez(draft / "null.npz", allow_pickle=False, bundles=np.array(bundles), **arrays)
+        files = sorted(draft.iterdir())
+        digests = {file.name: fingerprint(file)["sha256"] for file in files}
         write_record(
-            draft / "pvalues.json", make_record(options, inputs, sorted(draft.iterdir()), **summary)
+            draft / _RECORD, make_record(options, inputs, files, digests=digests, **summary)
         )
+        remove_report(folder)  # It would describe the results that these replace.
+
+
+def find_results(root: Path) -> list[Path]:
+    return sorted(path.parent for path in root.glob(f"[!.]*/{_RECORD}"))
+
+
+def _read_table(path: Path) -> pd.DataFrame:
+    """Names come back as they were: not as numbers, gaps, or text made safe for spreadsheets."""
+    columns = pd.read_csv(path, sep="\t", nrows=0).columns
+    table = pd.read_csv(
+        path,
+        sep="\t",
+        dtype=dict.fromkeys((*_NAMES, *_OTHER_TEXT), object),
+        keep_default_na=False,
+        na_values={name: ["n/a"] for name in columns if name not in _NAMES},
+    )
+    for name in columns.intersection([*_NAMES, *_OTHER_TEXT]):
+        table[name] = table[name].replace(r"^'(?=[-+=@])", "", regex=True)
+    return table
+
+
+def read_results(folder: Path) -> StoredResults:
+    """Raises `InputError` unless every file is as it was written."""
+    if not (folder / _RECORD).is_file():
+        raise InputError(f"{folder} holds no results. Name a folder that permtest wrote.")
+    record = read_record(folder / _RECORD)
+    if (
+        record is None
+        or "digests" not in record
+        or any(
+            fingerprint(folder / name)["sha256"] != own for name, own in record["digests"].items()
+        )
+    ):
+        raise InputError(
+            f"The files in {folder} are not as this release's permtest writes them. Run it again."
+        )
+    with np.load(folder / "null.npz") as stored:
+        nulls = {
+            test: {
+                name: row
+                for name, row in zip(stored["bundles"].tolist(), stored[test], strict=True)
+                if not np.isnan(row).all()
+            }
+            for test in stored
+            if test != "bundles"
+        }
+    pvalues, nodes, subjects = (
+        _read_table(folder / f"{name}.tsv") for name in ("pvalues", "nodes", "subjects")
+    )
+    return StoredResults(record, pvalues, nodes, subjects, nulls)

@@ -1,0 +1,41 @@
+"""Sort scans by how they were acquired."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Acquisition:
+    """Tensors that were fitted elsewhere have no shells and no volumes."""
+
+    shells: Sequence[float]
+    volumes: int | None
+    voxel_mm: float
+
+    def resembles(self, other: "Acquisition") -> bool:
+        """Scanners round b-values, and preprocessing drops a few volumes."""
+        return (
+            len(self.shells) == len(other.shells)
+            and np.allclose([*self.shells, self.voxel_mm], [*other.shells, other.voxel_mm], 0.05)
+            and np.allclose(self.volumes or 0, other.volumes or 0, 0.15)
+        )
+
+    def __str__(self) -> str:
+        shells = ", ".join(f"{round(shell, -1):.0f}" for shell in self.shells)
+        series = f"b = {shells}; {self.volumes} volumes; " if shells else ""
+        return f"{series}{self.voxel_mm:.3g} mm voxels"
+
+
+def sort_protocols(scans: Mapping[str, Acquisition]) -> dict[str, list[str]]:
+    """The scans of each protocol under its description, the commonest protocol first."""
+    counts = Counter(map(str, scans.values()))
+    typical: dict[str, Acquisition] = {}
+    members: dict[str, list[str]] = {}
+    for scan, own in sorted(scans.items(), key=lambda item: -counts[str(item[1])]):
+        name = next((name for name, known in typical.items() if own.resembles(known)), str(own))
+        typical.setdefault(name, own)
+        members.setdefault(name, []).append(scan)
+    return {name: sorted(members[name]) for name in sorted(members, key=lambda n: -len(members[n]))}

@@ -1,0 +1,136 @@
+"""One finished analysis, as the parts of the report need it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dmri_dcnn.diffusion.scalars import Array
+from dmri_dcnn.stats.design import Design
+
+ALPHA = 0.05
+
+
+@dataclass(frozen=True)
+class Measure:
+    """``column`` starts its columns' names, and ``scale`` brings their values to ``unit``."""
+
+    column: str
+    name: str
+    unit: str = ""
+    scale: float = 1.0
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.unit})" if self.unit else self.name
+
+
+_SCALARS = (
+    Measure("fa", "FA"),
+    Measure("gfa", "GFA"),
+    *(Measure(name, name.upper(), "µm²/ms", 1000) for name in ("md", "ad", "rd")),
+)
+_LENGTHS = (Measure("angle", "Tilt", "°"), Measure("distance", "ODF distance", "rad"))
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """The results of a test, and what they were made from.
+
+    Attributes
+    ----------
+    record, stages
+        The sidecars of the results and of the sequences.
+    source, kind
+        The study's kind of input, and what the nodes hold: ``tensor``, ``odf`` or ``scalar``.
+    flags
+        Columns ``scan``, ``bundle`` (missing for a whole scan), ``kind`` and ``detail``.
+    unadjusted
+        Bundles with too few subjects to adjust for the scans' noise and size.
+    checked
+        False if the study's inputs were out of reach, and could not be compared.
+    """
+
+    record: Mapping[str, Any]
+    stages: Mapping[str, Any]
+    source: str
+    kind: str
+    pvalues: pd.DataFrame
+    nodes: pd.DataFrame
+    subjects: pd.DataFrame
+    nulls: Mapping[str, Mapping[str, Array]]
+    design: Design
+    flags: pd.DataFrame
+    warnings: list[str]
+    unadjusted: list[str]
+    checked: bool
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return self.record["options"]
+
+    @property
+    def levels(self) -> list[str]:
+        return self.design.levels
+
+    @cached_property
+    def tested(self) -> pd.DataFrame:
+        """The rows of the tested bundles, indexed by name."""
+        return self.pvalues.dropna(subset="p").set_index("bundle")
+
+    @cached_property
+    def included(self) -> pd.DataFrame:
+        return self.subjects[self.subjects["included"] == "yes"]
+
+    @property
+    def contrasts(self) -> dict[str, str]:
+        """Each comparison's level (empty for a slope), by the suffix of its columns."""
+        if len(self.levels) > 2:
+            return {f"_{level}": level for level in self.levels[1:]}
+        return {"": self.levels[1] if self.levels else ""}
+
+    @property
+    def effect(self) -> str:
+        return "diff" if self.levels else "slope"
+
+    @property
+    def adjusted_for(self) -> list[str]:
+        blocks = [self.options["blocks"]] if self.options["blocks"] else []
+        technical = [f"scan {name}" for name in self.record["scan_covariates"]]
+        return [*self.design.covariates, *blocks, *technical]
+
+    def _has(self, column: str) -> bool:
+        column += next(iter(self.contrasts))
+        return column in self.nodes and bool(self.nodes[column].notna().any())
+
+    @cached_property
+    def scalars(self) -> list[Measure]:
+        """The measures that have a sign. The first is the one to show if only one is."""
+        return [one for one in _SCALARS if self._has(f"{one.column}_{self.effect}")]
+
+    @cached_property
+    def lengths(self) -> list[Measure]:
+        return [one for one in _LENGTHS if self._has(one.column)]
+
+    def along(self, bundle: str) -> pd.DataFrame:
+        """A bundle's rows by node, with empty rows for nodes that were dropped in between."""
+        rows = self.nodes[self.nodes["bundle"] == bundle].set_index("node")
+        return rows.reindex(range(rows.index.min(), rows.index.max() + 1))
+
+    def ends(self, bundle: str) -> list[str] | None:
+        return self.record["first_and_last_node"][bundle]
+
+    def stretches(self, bundle: str) -> list[tuple[int, int]]:
+        """The first and last node of each run of significant nodes."""
+        along = self.along(bundle)
+        edges = np.diff((along["p_fwe"] <= ALPHA).to_numpy(int), prepend=0, append=0)
+        return list(zip(along.index[edges[:-1] > 0], along.index[edges[1:] < 0], strict=True))
+
+    @cached_property
+    def findings(self) -> list[str]:
+        """Bundles that are significant as a whole or at some node, the strongest first."""
+        ordered = self.tested.sort_values(["p_fwe", "p"], kind="stable")["p_fwe"]
+        return [name for name, p in ordered.items() if p <= ALPHA or self.stretches(name)]

@@ -1,0 +1,126 @@
+"""Grids of panels at the width of a journal's page, as PNG and PDF."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from matplotlib import style
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+Panel = Callable[[Axes], None]
+
+INK, SHADE, FAINT, ALERT = "#1a1a1a", "#dedede", "#b4b4b4", "#D55E00"
+
+_WIDTH_INCHES = 7.2
+_LINE_INCHES = 0.19
+_DPI = 200
+_STYLE = {
+    # Names are text: a dollar sign in one must not start a formula.
+    "text.parse_math": False,
+    "font.size": 7,
+    "axes.titlesize": 7.5,
+    "axes.titlelocation": "left",
+    "axes.titley": 1.0,
+    "axes.titlepad": 4,
+    "axes.labelpad": 2,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-4, 5),
+    "lines.linewidth": 1.2,
+    "legend.frameon": False,
+    "legend.handlelength": 3,
+    "pdf.fonttype": 42,
+    **{f"{axis}tick.labelsize": 6.5 for axis in "xy"},
+    **{f"{axis}tick.major.{part}": 2 for axis in "xy" for part in ("size", "pad")},
+    **{f"{axis}tick.major.width": 0.6 for axis in "xy"},
+}
+# Okabe and Ito's colours. The dashes alone tell the groups apart.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2), (9, 2), (4, 1, 1, 1, 1, 1), (2, 3))
+_MARKERS = ("", "o", "^", "s", "x")
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    caption: str
+    png: bytes
+    pdf: bytes
+
+
+def line_style(index: int) -> dict:
+    """How the group at this place among the levels is drawn."""
+    turn, place = divmod(index, len(_DASHES))
+    return {
+        "color": _COLOURS[place],
+        "linestyle": (0, _DASHES[place]) if place else "-",
+        "marker": _MARKERS[turn % len(_MARKERS)],
+        "markersize": 3,
+        "markevery": 0.2,
+    }
+
+
+def shortened(name: str, most: int = 30) -> str:
+    """On one line. The middle goes, since names often differ only at one end."""
+    name = " ".join(name.split())
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
+
+
+def columns_for(count: int) -> int:
+    return min(count, 2 if count == 4 else 3 if count <= 9 else 4)
+
+
+def draw(
+    name: str,
+    caption: str,
+    panels: Sequence[Panel],
+    legend: Sequence[tuple[Artist, str]],
+    *,
+    heading: str,
+    columns: int | None = None,
+    margins: tuple[float, float, float] = (0.52, 0.36, 0.4),
+) -> Picture:
+    """``margins`` are the inches left of, above and below each panel.
+
+    Panels are placed by arithmetic: a layout engine would draw everything twice more.
+    """
+    columns = columns or columns_for(len(panels))
+    left, above, below = margins
+    cell = (_WIDTH_INCHES - 0.08) / columns
+    wide, tall = cell - left - 0.05, min(0.72 * (cell - left), 2.2)
+    labels = [shortened(label, 60) for _, label in legend]
+    per_row = max(1, min(len(labels), 125 // (max(map(len, labels)) + 8)))
+    lines = textwrap.wrap(heading, 100)
+    title = _LINE_INCHES * len(lines) + 0.04
+    top = title + _LINE_INCHES * -(-len(labels) // per_row)
+    height = top + -(-len(panels) // columns) * (above + tall + below)
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        # A letter that the font lacks shows as a box; the page's text still has it.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure((_WIDTH_INCHES, height))
+        inches = figure.dpi_scale_trans
+        figure.text(0.01, 1 - 0.06 / height, "\n".join(lines), va="top", size=8, weight="bold")
+        figure.legend(
+            [handle for handle, _ in legend],
+            labels,
+            loc="upper left",
+            bbox_to_anchor=(0.04, height - title),
+            bbox_transform=inches,
+            borderaxespad=0,
+            ncols=per_row,
+        )
+        for index, panel in enumerate(panels):
+            row, column = divmod(index, columns)
+            bottom = height - top - (row + 1) * (above + tall + below) + below
+            x, width = (column * cell + left) / _WIDTH_INCHES, wide / _WIDTH_INCHES
+            panel(figure.add_axes((x, bottom / height, width, tall / height)))
+        png, pdf = io.BytesIO(), io.BytesIO()
+        figure.savefig(png, format="png", dpi=_DPI)
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Picture(name, caption, png.getvalue(), pdf.getvalue())

@@ -1,0 +1,199 @@
+"""A methods text that says what this analysis did, and nothing that it did not."""
+
+from collections.abc import Iterator
+
+from dmri_dcnn.report.analysis import Analysis
+from dmri_dcnn.report.wording import counted, number, series, span
+
+_TENSOR_FITS = {
+    "wls": "weighted linear least squares (Salvador et al., 2005)",
+    "nlls": "non-linear least squares in DIPY (Garyfallidis et al., 2014)",
+    "restore": "RESTORE (Chang et al., 2005) in DIPY (Garyfallidis et al., 2014)",
+}
+_ODF_FITS = {
+    "csa": "the constant-solid-angle model (Aganj et al., 2010)",
+    "shore": "the SHORE model (Merlet and Deriche, 2013)",
+}
+_METRICS = {
+    "affine-invariant": "the affine-invariant metric (Pennec et al., 2006)",
+    "log-euclidean": "the log-Euclidean metric (Arsigny et al., 2006)",
+}
+_TECHNICAL = {
+    "noise": "noise level (from the residuals of the fit)",
+    "size": "size (from its bundles' centre lines)",
+}
+
+
+def _is_diagonal(analysis: Analysis) -> bool:
+    return analysis.kind == "tensor" and not analysis.lengths
+
+
+def _fitting(analysis: Analysis) -> Iterator[str]:
+    fit, quality = analysis.stages["fit"], analysis.stages["quality"]
+    scans = [quality[scan] for scan in analysis.included["participant_id"].unique()]
+    fitted = [own for own in scans if own["shells"]]
+    protocols = series(sorted({own["protocol"] for own in fitted}) or [""])
+    if analysis.kind == "odf":
+        yield (
+            f"Orientation distribution functions (ODFs) were fitted with {_ODF_FITS[fit['name']]} "
+            f"of order {fit['order']}, using DIPY (Garyfallidis et al., 2014), to the b = 0 "
+            f"volumes and all shells ({protocols}; b in s/mm²)."
+        )
+    elif fitted:
+        yield (
+            f"Diffusion tensors were fitted by {_TENSOR_FITS[fit['method']]} to the b = 0 volumes "
+            f"and the shells given here ({protocols}; b in s/mm²)."
+        )
+    if given := len(scans) - len(fitted):
+        yield f"The diffusion tensors of {counted(given, 'scan')} had been fitted beforehand."
+
+
+def _sampling(analysis: Analysis) -> Iterator[str]:
+    nodes = span(analysis.nodes["bundle"].value_counts())
+    if analysis.source == "profiles":
+        held = "FA" if analysis.kind == "scalar" else "a whole diffusion tensor"
+        if _is_diagonal(analysis):
+            held = "a diagonal tensor, such as diag(AD, RD, RD), without its orientation"
+        yield f"Tract profiles of {nodes} nodes were read from tables, each node holding {held}."
+        return
+    if analysis.source == "tracula":
+        yield "Bundles were reconstructed with TRACULA (Yendiki et al., 2011)."
+    yield from _fitting(analysis)
+    mean = (
+        "the weighted Fréchet mean of the square-root ODFs on 724 directions (negative values set "
+        "to zero)"
+        if analysis.kind == "odf"
+        else "the weighted arithmetic mean of the tensors"
+    )
+    yield (
+        f"Each bundle was sampled at {nodes} equally spaced nodes along its centre line, taking "
+        f"{mean} where its streamlines cross each node's plane."
+    )
+    yield (
+        "Each scan was rotated into a common frame, found by generalised Procrustes analysis of "
+        "the centre lines."
+    )
+
+
+def _missing_data(analysis: Analysis) -> Iterator[str]:
+    if filled := int(analysis.included["filled_nodes"].sum()):
+        total = analysis.included["bundle"].map(analysis.nodes["bundle"].value_counts()).sum()
+        yield (
+            f"Missing nodes ({filled} of {total}) were filled in by interpolating the scan's "
+            f"deviation from the cohort's mean, blind to groups."
+        )
+    if (
+        analysis.included["bundle"].value_counts().min()
+        < analysis.included["participant_id"].nunique()
+    ):
+        yield (
+            "A scan was left out of a bundle that it lacked, that had been excluded, or of whose "
+            "nodes over a quarter were missing, and was kept for the others."
+        )
+
+
+def _question(analysis: Analysis) -> Iterator[str]:
+    options, design, tested = analysis.options, analysis.design, analysis.tested
+    bundles = counted(len(tested), "bundle")
+    software = f"dmri-dcnn {analysis.record['versions']['dmri-dcnn']}"
+    if analysis.levels:
+        sizes = series(f"{level} (n = {span(tested[f'n_{level}'])})" for level in analysis.levels)
+        yield f"Using {software}, we compared {sizes} in {bundles}."
+    else:
+        yield (
+            f"Using {software}, we tested the linear association with {options['group']} "
+            f"(n = {span(tested['n'])}) in {bundles}."
+        )
+    if design.unit.max() + 1 < len(design.unit):
+        yield "Repeated scans of one person were averaged, and people were relabelled as wholes."
+    elif options["person"] and design.table[options["person"]].duplicated().any():
+        yield "Scans were compared, and relabelled, within each person."
+    if design.covariates:
+        yield f"The model adjusted for {series(design.covariates)}."
+    if options["blocks"]:
+        yield f"Each level of {options['blocks']} had its own intercept, and its own relabelling."
+    if technical := analysis.record["scan_covariates"]:
+        few = analysis.unadjusted
+        exception = f", except in {series(few)}, with too few subjects" if few else ""
+        measures = series(_TECHNICAL[name] for name in technical)
+        yield f"The tests adjusted for each scan's {measures}{exception}."
+
+
+def _statistics(analysis: Analysis) -> Iterator[str]:
+    options = analysis.options
+    if _is_diagonal(analysis):
+        geometry = f"{_METRICS['log-euclidean']}, which for them equals the affine-invariant one"
+        yield f"The diagonal tensors were compared with {geometry}."
+    elif analysis.kind == "tensor":
+        yield f"Tensors were compared with {_METRICS[options['geometry']]}."
+    elif analysis.kind == "odf":
+        yield "Square-root ODFs were compared as points on the unit sphere."
+    else:
+        yield "FA was compared on a flat (Euclidean) scale."
+    if options["test"] != "profile":
+        groups = (
+            "each group"
+            if analysis.levels
+            else f"one standard deviation below and above the mean of {options['group']}"
+        )
+        tuning = (
+            "approximated to first order"
+            if options["method"] == "linear"
+            else "repeated for every relabelling"
+        )
+        yield (
+            f"For the DCNN test, a dilated convolutional network for manifold-valued sequences "
+            f"(Zhen et al., 2019) was pre-trained, blind to labels, to predict each node's "
+            f"deviation from the cohort's template from the nodes before it, and then fine-tuned "
+            f"to {groups} ({options['steps']} steps of gradient descent, {tuning}); the statistic "
+            f"was the studentised squared distance between the fine-tuned weights."
+        )
+    if options["test"] != "dcnn":
+        changes = {"tensor": "diffusivity, direction and planarity", "odf": "GFA and ODF shape"}
+        change = "diffusivity" if _is_diagonal(analysis) else changes.get(analysis.kind, "FA")
+        yield (
+            f"For the profile test, deviations from the template in {change} were averaged over "
+            f"windows of several widths, with and without whitening along the bundle and with "
+            f"outlying subjects down-weighted; heteroscedasticity-robust scores were then pooled "
+            f"over the windows."
+        )
+    if options["test"] == "joint":
+        share = analysis.record["dcnn_share"]
+        yield (
+            f"The two tests were joined by their smallest weighted p over the same relabellings "
+            f"(weights {number(share)} for the DCNN and {number(1 - share)} for the profile)."
+        )
+
+
+def _inference(analysis: Analysis) -> Iterator[str]:
+    options, tested = analysis.options, analysis.tested
+    exact = tested["exact"] == "yes"
+    drawn = f"{options['permutations']} random relabellings (seed {options['seed']})"
+    every = (
+        f"all {span(tested['relabellings'][exact])} distinct relabellings" if exact.any() else ""
+    )
+    if exact.all():
+        source = every
+    else:
+        source = f"{drawn}, counting the observed labelling as one more"
+        source += f", or in {series(tested.index[exact])} from {every}" if exact.any() else ""
+    scheme = "; the predictor's residuals were relabelled (Dekker et al., 2007)"
+    yield f"P-values came from {source}{scheme if analysis.adjusted_for else ''}."
+    if len(tested) > 1:
+        shared = len(next(iter(analysis.nulls["joint"].values())))
+        basis = f" on {drawn}" if exact.all() and (tested["relabellings"] != shared).any() else ""
+        yield (
+            f"They were corrected over the {len(tested)} bundles for the family-wise error, by the "
+            f"step-down minimum-p method (Westfall and Young, 1993){basis}, and for the false "
+            f"discovery rate (Benjamini and Hochberg, 1995)."
+        )
+    yield (
+        f"Single nodes were tested by a score statistic, corrected by its maximum over all "
+        f"{len(analysis.nodes)} nodes."
+    )
+    yield "Effect sizes have 95% intervals that allow for unequal variances, and are not corrected."
+
+
+def methods(analysis: Analysis) -> str:
+    parts = (_sampling, _missing_data, _question, _statistics, _inference)
+    return " ".join(sentence for part in parts for sentence in part(analysis))

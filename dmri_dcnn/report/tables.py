@@ -1,0 +1,135 @@
+"""The report's tables of results, of who was tested, and of quality flags."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from dmri_dcnn.report.analysis import ALPHA, Analysis
+from dmri_dcnn.report.wording import interval, number
+
+
+@dataclass(frozen=True)
+class Table:
+    """Plain text. A row with too few cells stretches its last; ``marked`` rows stand out."""
+
+    header: list[str]
+    rows: list[list[str]]
+    marked: list[int] = field(default_factory=list)
+
+
+def _effect(analysis: Analysis, row: pd.Series, stem: str, scale: float) -> str:
+    lines = []
+    for suffix, level in analysis.contrasts.items():
+        value, low, high = (scale * row[stem + suffix + end] for end in ("", "_low", "_high"))
+        lines.append((f"{level}: " if suffix else "") + interval(value, low, high, digits=2))
+    return "\n".join(lines)
+
+
+def _sizes(analysis: Analysis, row: pd.Series) -> str:
+    groups = " + ".join(str(row[f"n_{level}"]) for level in analysis.levels)
+    return groups or str(row["n"])
+
+
+def _by_p(analysis: Analysis) -> list[pd.Series]:
+    return [row for _, row in analysis.pvalues.sort_values("p", kind="stable").iterrows()]
+
+
+def pvalue_table(analysis: Analysis) -> Table:
+    parts = [
+        part for part in ("p_dcnn", "p_profile", "p_fa") if analysis.tested[part].notna().any()
+    ]
+    header = ["Bundle", "n", "p", "p_fwe", "q", *parts, "Range of p"]
+    rows, marked = [], []
+    for row in _by_p(analysis):
+        cells = [row["bundle"], _sizes(analysis, row)]
+        if np.isnan(row["p"]):
+            rows.append([*cells, f"Not tested. {row['note']}"])
+            continue
+        cells += [number(row[name]) for name in ("p", "p_fwe", "q", *parts)]
+        if row["p_fwe"] <= ALPHA:
+            cells[3] += " *"
+            marked.append(len(rows))
+        error = f"{number(row['p_low'], 2)} to {number(row['p_high'], 2)}"
+        rows.append([*cells, "exact" if row["exact"] == "yes" else error])
+    return Table(header, rows, marked)
+
+
+def effect_table(analysis: Analysis) -> Table:
+    measure, marked = analysis.scalars[0], []
+    rows: list[list[str]] = []
+    for row in _by_p(analysis):
+        if np.isnan(row["p"]):
+            continue
+        name, peak = row["bundle"], row["peak_node"]
+        driver = row["driver"] + (f", near node {peak:.0f}" if np.isfinite(peak) else "")
+        stretches = (f"{a}" if a == b else f"{a} to {b}" for a, b in analysis.stretches(name))
+        marked += [len(rows)] if row["p_fwe"] <= ALPHA else []
+        rows.append(
+            [
+                name,
+                _effect(analysis, row, f"{measure.column}_{analysis.effect}", measure.scale),
+                _effect(analysis, row, f"{measure.column}_d", 1),
+                driver if row["p"] <= ALPHA else "",
+                ", ".join(stretches) or "none",
+                " to ".join(analysis.ends(name) or ["unknown"]),
+            ]
+        )
+    effect = f"{measure.label} {'difference' if analysis.levels else 'slope'}"
+    header = ["Bundle", effect, "d", "Leading change", "Significant nodes", "Nodes run"]
+    return Table(header, rows, marked)
+
+
+def _group_of(analysis: Analysis, rows: pd.DataFrame) -> pd.Series:
+    return rows["group"].fillna("no group") if analysis.levels else pd.Series("all", rows.index)
+
+
+def count_table(analysis: Analysis) -> Table:
+    """Scans in, out and flagged, by bundle and group."""
+    subjects = analysis.subjects
+    groups, included = _group_of(analysis, subjects), subjects["included"] == "yes"
+    counts = pd.DataFrame(
+        {"in": included, "out": ~included, "flagged": included & subjects["flags"].notna()}
+    )
+    totals = counts.groupby([subjects["bundle"], groups]).sum()
+    names = list(dict.fromkeys([*analysis.levels, *groups]))
+    rows = [
+        [bundle, *(" / ".join(map(str, totals.loc[(bundle, name)])) for name in names)]
+        for bundle in subjects["bundle"].unique()
+    ]
+    return Table(["Bundle", *(f"{name}: in / out / flagged" for name in names)], rows)
+
+
+def _bundle_list(analysis: Analysis, bundles: pd.Series) -> str:
+    everywhere = bundles.isna().any() or 1 < bundles.nunique() == len(analysis.pvalues)
+    return "all" if everywhere else ", ".join(bundles.unique())
+
+
+def absence_table(analysis: Analysis) -> Table:
+    """Scans that are out of the same bundles for the same reason share a row."""
+    out = analysis.subjects[analysis.subjects["included"] == "no"]
+    scans: dict[tuple[str, str, str], list[str]] = {}
+    for (scan, group, reason), own in out.groupby(
+        [out["participant_id"], _group_of(analysis, out), out["reason"]]
+    ):
+        scans.setdefault((_bundle_list(analysis, own["bundle"]), reason, group), []).append(scan)
+    rows = [[*key, ", ".join(names)] for key, names in sorted(scans.items())]
+    return Table(["Bundles", "Reason", "Group", "Scans"], rows)
+
+
+def flag_table(analysis: Analysis) -> Table:
+    """The flags on data that were tested."""
+    included = analysis.included
+    groups = dict(zip(included["participant_id"], _group_of(analysis, included), strict=True))
+    used = {*zip(included["participant_id"], included["bundle"], strict=True)}
+    flags = analysis.flags.loc[
+        [
+            scan in groups and (pd.isna(bundle) or (scan, bundle) in used)
+            for scan, bundle in zip(analysis.flags["scan"], analysis.flags["bundle"], strict=True)
+        ]
+    ]
+    rows = [
+        [scan, groups[scan], kind, _bundle_list(analysis, own["bundle"]), detail]
+        for (scan, kind, detail), own in flags.groupby(["scan", "kind", "detail"])
+    ]
+    return Table(["Scan", "Group", "Flag", "Bundles", "Finding"], rows)

@@ -1,0 +1,36 @@
+"""Numbers and lists as they read in a sentence or a table."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+MISSING = "n/a"
+
+
+def number(value: float, digits: int = 3) -> str:
+    """To so many significant digits; with an exponent only if it is tiny."""
+    if not np.isfinite(value):
+        return MISSING
+    if 0 < abs(value) < 1e-6:
+        return f"{value:.{digits}g}"
+    return np.format_float_positional(value + 0.0, digits, fractional=False, trim="-")
+
+
+def interval(value: float, low: float, high: float, *, digits: int) -> str:
+    if not np.isfinite(value):
+        return MISSING
+    return f"{number(value, digits)} [{number(low, digits)}, {number(high, digits)}]"
+
+
+def series(words: Iterable[str]) -> str:
+    *first, last = words
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count} {thing}{'' if count == 1 else 's'}"
+
+
+def span(values: Iterable[float]) -> str:
+    low, high = (number(value, 6) for value in np.percentile(list(values), [0, 100]))
+    return low if low == high else f"{low} to {high}"

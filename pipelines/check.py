@@ -1,0 +1,123 @@
+"""Find every problem with a study's inputs at once, without fitting or writing anything."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from dmri_dcnn.diffusion.protocols import Acquisition, sort_protocols
+from dmri_dcnn.diffusion.sequences import fill_missing
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.study import SETTINGS, Study
+from dmri_dcnn.io.tables import find_column
+from dmri_dcnn.pipelines.check_scan import Findings, Problem, check_scan
+from dmri_dcnn.pipelines.cohort import EXCLUDED, Cohort, design_for, join_cohort, open_cohort
+from dmri_dcnn.pipelines.flags import protocols_message
+from dmri_dcnn.pipelines.nuisance import confounding, scan_measures
+from dmri_dcnn.pipelines.scan_columns import with_scan_columns
+from dmri_dcnn.pipelines.settings import TensorSettings
+from dmri_dcnn.pipelines.workers import run_all
+from dmri_dcnn.stats.design import Question
+
+
+def _open(study: Study, found: Findings) -> Cohort | None:
+    """The cohort, with those exclusions that are valid. None if it cannot be had at all."""
+    with suppress(InputError):
+        return open_cohort(study)
+    valid, cohort = replace(study, exclude=[], exclude_bundles={}), None
+    with found.attempt():
+        cohort = open_cohort(valid)
+    if cohort is None:
+        found.warn("The scans themselves cannot be checked until that is put right.")
+        return None
+    for name in study.exclude:
+        with found.attempt():
+            trial = replace(valid, exclude=[*valid.exclude, name])
+            cohort, valid = join_cohort(trial, cohort.found, cohort.profiles), trial
+    for name, bundles in study.exclude_bundles.items():
+        for bundle in bundles:
+            with found.attempt():
+                more = {name: [*valid.exclude_bundles.get(name, []), bundle]}
+                trial = replace(valid, exclude_bundles=valid.exclude_bundles | more)
+                cohort, valid = open_cohort(trial), trial
+    return cohort
+
+
+def _absences(cohort: Cohort) -> Iterator[tuple[str, dict[str, str]]]:
+    """For each bundle, the scans that are known to lack it before any image is read, and why."""
+    profiles = {bundle.name: bundle for bundle in cohort.profiles}
+    for name in cohort.bundles:
+        failed = {s.id: s.failed_bundles[name] for s in cohort.scans if name in s.failed_bundles}
+        present, unusable = {scan.id for scan in cohort.scans if name in scan.bundles}, {}
+        if name in profiles:
+            present = {scan.id for scan in cohort.scans} & {*profiles[name].scans} - {*failed}
+            rows = np.flatnonzero([scan in present for scan in profiles[name].scans])
+            unusable = fill_missing(profiles[name].select(rows), "are unusable").left_out
+        absent = {s.id: "no such bundle in the input" for s in cohort.scans if s.id not in present}
+        yield name, absent | unusable | failed
+
+
+def _check_membership(cohort: Cohort, found: Findings) -> None:
+    if names := cohort.participants.scans_without_row:
+        found.warn(f"Left out, with no row in the table: {', '.join(names)}.")
+    if names := cohort.participants.rows_without_scan:
+        found.warn(f"Rows without a scan: {', '.join(names)}.")
+    for bundle, reasons in _absences(cohort):
+        for reason in dict.fromkeys(reasons.values()):
+            if reason != EXCLUDED:
+                scans = ", ".join(scan for scan, own in reasons.items() if own == reason)
+                found.warn(f"{bundle} will be left out for {scans}: {reason}.")
+
+
+def _check_protocols(scans: dict[str, Acquisition], data: str, found: Findings) -> dict[str, str]:
+    """Returns each scan's protocol."""
+    protocols = sort_protocols(scans)
+    if len(protocols) > 1:
+        found.warn(protocols_message(protocols))
+    shells = {scan: Acquisition(own.shells, None, 1) for scan, own in scans.items()}
+    if data == "odf" and len(sort_protocols(shells)) > 1:
+        advice = f"Exclude all but one protocol in {SETTINGS}, or analyse tensors."
+        found.fail(f"ODFs from different shells cannot be compared. {advice}")
+    return {scan: name for name, members in protocols.items() for scan in members}
+
+
+def _check_question(study: Study, cohort: Cohort, question: Question, found: Findings) -> None:
+    known = len(found.problems)
+    for name in (*question.columns, *question.categorical, *question.continuous):
+        with found.attempt():
+            find_column(name, cohort.participants.table, study.participants)
+    if len(found.problems) > known:
+        return
+    with found.attempt():
+        design = design_for(study, cohort, question)
+        for scan, reason in design.left_out.items():
+            found.warn(f"{scan} will be left out: {reason}.")
+        for warning in confounding(design, *scan_measures({}, design, ())):
+            found.warn(warning)
+
+
+def check_study(
+    study: Study, data: str, settings: TensorSettings, question: Question | None, jobs: int | None
+) -> tuple[int, list[Problem]]:
+    """The number of scans checked, and the problems with the errors first."""
+    found = Findings()
+    if (cohort := _open(study, found)) is None:
+        return 0, found.problems
+    _check_membership(cohort, found)
+    if study.kind != "profiles":
+        checked = run_all(partial(check_scan, settings, data), cohort.scans, jobs, "Checking scans")
+        by_scan = {scan.id: own for scan, own in zip(cohort.scans, checked, strict=True)}
+        found.problems += [problem for own in checked for problem in own.problems]
+        acquired = {scan: own.acquisition for scan, own in by_scan.items() if own.acquisition}
+        measured = {
+            scan: {"protocol": protocol, "motion": by_scan[scan].motion}
+            for scan, protocol in _check_protocols(acquired, data, found).items()
+        }
+        cohort = with_scan_columns(cohort, measured)
+    elif data == "odf":
+        found.fail("Profile tables hold no ODFs. Drop --data odf.")
+    if question:
+        _check_question(study, cohort, question, found)
+    return len(cohort.scans), sorted(found.problems, key=lambda problem: not problem.is_error)

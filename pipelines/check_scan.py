@@ -1,0 +1,107 @@
+"""Read one scan's files as the stages would, and list whatever is wrong with them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dmri_dcnn.diffusion.bundles import STATIONS, trace_bundle
+from dmri_dcnn.diffusion.protocols import Acquisition
+from dmri_dcnn.diffusion.sampling import node_weights
+from dmri_dcnn.diffusion.tensors import low_shells
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.dwi import DwiFiles, read_gradients
+from dmri_dcnn.io.images import Grid, grid_of, open_image, read_mask, read_voxels
+from dmri_dcnn.io.motion import read_motion
+from dmri_dcnn.io.scans import Scan
+from dmri_dcnn.io.streamlines import read_streamlines
+from dmri_dcnn.pipelines.flags import count_flag
+from dmri_dcnn.pipelines.settings import TensorSettings
+
+_SAMPLED_VOXELS = 2000
+_MOST_OUTSIDE = 0.1
+
+
+class Problem(NamedTuple):
+    """An error stops a command or fails a scan; with a warning, the analysis still runs."""
+
+    is_error: bool
+    text: str
+
+
+@dataclass
+class Findings:
+    """``about`` starts the text of each problem."""
+
+    about: str = ""
+    problems: list[Problem] = field(default_factory=list)
+    acquisition: Acquisition | None = None
+    motion: dict[str, float] = field(default_factory=dict)
+
+    def warn(self, text: str) -> None:
+        self.problems.append(Problem(False, self.about + text))
+
+    def fail(self, text: str) -> None:
+        self.problems.append(Problem(True, self.about + text))
+
+    @contextmanager
+    def attempt(self, what: str = "", *, is_error: bool = True) -> Iterator[None]:
+        """Note an `InputError` of the block, and go on after it."""
+        try:
+            yield
+        except InputError as error:
+            problem = Problem(is_error, f"{self.about}{what}{str(error).removesuffix('.')}.")
+            if problem not in self.problems:
+                self.problems.append(problem)
+
+
+def _check_gradients(files: DwiFiles, settings: TensorSettings, data: str, found: Findings) -> None:
+    gradients, grid = read_gradients(
+        files, b0_threshold=settings.b0_threshold, scale_b=settings.scale_b
+    )
+    with found.attempt(f"{files.bvec}: "):
+        if data == "tensor":
+            gradients = low_shells(gradients, settings.max_b)
+        else:
+            from dmri_dcnn.diffusion.odfs import choose_model  # DIPY is slow to import
+
+            if shortfall := choose_model(gradients).shortfall(gradients):
+                raise InputError(shortfall)
+        found.acquisition = Acquisition(gradients.shells, len(gradients.volumes), grid.voxel_mm)
+
+
+def _check_bundles(scan: Scan, grid: Grid, brain: NDArray[np.intp], found: Findings) -> None:
+    for name, path in scan.bundles.items():
+        with found.attempt(f"{name} will be left out: ", is_error=False):
+            trace = trace_bundle(*read_streamlines(path), grid.affine, grid.shape)
+            if flag := count_flag(scan.id, name, trace.streamlines, trace.distinct):
+                found.warn(f"{name} is {flag.detail}.")
+            inside = np.isin(trace.voxels, brain, kind="table")[:, None].astype(float)
+            weights, _ = node_weights(trace, STATIONS, inside, reverse=False)
+            outside = np.isnan(weights[:, 0]).mean() if inside.any() else 1
+            if outside > _MOST_OUTSIDE:
+                found.warn(f"{outside:.0%} of {name} lies outside the image or mask.")
+
+
+def check_scan(settings: TensorSettings, data: str, scan: Scan) -> Findings:
+    found, files = Findings(f"{scan.id}: "), scan.files
+    if files is None:
+        return found
+    with found.attempt(is_error=False):
+        found.motion = read_motion(scan)
+    with found.attempt():
+        _check_gradients(files, settings, data, found)
+    with found.attempt():
+        grid = grid_of(open_image(files.dwi))
+        brain = read_mask(None, grid)
+        with found.attempt():
+            brain = read_mask(files.mask, grid)
+        _check_bundles(scan, grid, brain, found)
+        # Any voxel takes the whole file to read, which finds one that is cut short.
+        signal = read_voxels(files.dwi, brain[:: -(-len(brain) // _SAMPLED_VOXELS)])
+        if not (signal > 0).any():
+            found.fail(f"{files.dwi} holds no signal. Check the image and its mask.")
+    return found
