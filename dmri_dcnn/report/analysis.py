@@ -33,6 +33,7 @@ _SCALARS = (
     Measure("gfa", "GFA"),
     *(Measure(name, name.upper(), "µm²/ms", 1000) for name in ("md", "ad", "rd")),
 )
+_TECHNICAL = {"noise": "scan noise", "size": "brain size"}
 _LENGTHS = (Measure("angle", "Tilt", "°"), Measure("distance", "ODF distance", "rad"))
 
 
@@ -99,7 +100,7 @@ class Analysis:
     @property
     def adjusted_for(self) -> list[str]:
         blocks = [self.options["blocks"]] if self.options["blocks"] else []
-        technical = [f"scan {name}" for name in self.record["scan_covariates"]]
+        technical = [_TECHNICAL[name] for name in self.record["scan_covariates"]]
         return [*self.design.covariates, *blocks, *technical]
 
     def _has(self, column: str) -> bool:

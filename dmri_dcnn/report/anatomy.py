@@ -28,6 +28,15 @@ def _plane(line: Array) -> tuple[int, int]:
     return across, up
 
 
+def _frame(axes: Axes, points: Array) -> None:
+    """The same scale on both axes, with room for the labels of the ends."""
+    low, high = np.nanmin(points, 0), np.nanmax(points, 0)
+    reach = 0.78 * axes.bbox.size * ((high - low) / axes.bbox.size).max()
+    xlim, ylim = np.column_stack([-reach, reach]) + (low + high)[:, None] / 2
+    axes.set(xlim=xlim, ylim=ylim, xticks=[], yticks=[])
+    axes.spines[:].set(visible=True, color=FAINT)
+
+
 def _panel(analysis: Analysis, lines: Mapping[str, Array], bundle: str, axes: Axes) -> None:
     plane = _plane(lines[bundle])
     flat = {name: line[:, plane] for name, line in lines.items()}
@@ -42,24 +51,22 @@ def _panel(analysis: Analysis, lines: Mapping[str, Array], bundle: str, axes: Ax
         axes.plot(*own[end], **marker)
         outward = own[end] - own[other]
         sideways = abs(outward[0]) > abs(outward[1])
+        side = "left" if outward[0] > 0 else "right"
         label = axes.annotate(
             f"{nodes[end]}\n{name}" if sideways else f"{nodes[end]} {name}",
             own[end],
             (0, 5 if sideways or outward[1] > 0 else -5),
             textcoords="offset points",
-            ha=("left" if outward[0] > 0 else "right") if sideways else "center",
+            ha=side if sideways else "center",
             va="bottom" if sideways or outward[1] > 0 else "top",
             size=6.5,
         )
         label.set_bbox({"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5})
     (left, right), (down, up) = (_SIDES[axis] for axis in plane)
-    for letter, x, y in (left, 0.03, 0.5), (right, 0.97, 0.5), (down, 0.5, 0.04), (up, 0.5, 0.95):
+    for letter, x, y in (left, 0.03, 0.5), (right, 0.97, 0.5), (down, 0.5, 0.04), (up, 0.5, 0.955):
         axes.text(x, y, letter, transform=axes.transAxes, ha="center", va="center", color="#666")
     axes.set_title(f"{bundle_title(analysis, bundle)}, {_VIEWS[plane]}")
-    axes.margins(0.24)
-    axes.set_aspect("equal", "datalim")
-    axes.set(xticks=[], yticks=[])
-    axes.spines[:].set(visible=True, color=FAINT)
+    _frame(axes, np.vstack(list(flat.values())))
 
 
 def anatomy(analysis: Analysis) -> Picture | None:

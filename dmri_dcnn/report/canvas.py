@@ -17,15 +17,16 @@ INK, SHADE, FAINT, ALERT = "#1a1a1a", "#dedede", "#b4b4b4", "#D55E00"
 
 _WIDTH_INCHES = 7.2
 _LINE_INCHES = 0.19
+_LETTERS = 130
 _DPI = 200
 _STYLE = {
     # Names are text: a dollar sign in one must not start a formula.
     "text.parse_math": False,
     "font.size": 7,
-    "axes.titlesize": 7.5,
     "axes.titlelocation": "left",
     "axes.titley": 1.0,
     "axes.titlepad": 4,
+    "hatch.linewidth": 0.6,
     "axes.labelpad": 2,
     "axes.linewidth": 0.6,
     "axes.spines.top": False,
@@ -76,6 +77,17 @@ def columns_for(count: int) -> int:
     return min(count, 2 if count == 4 else 3 if count <= 9 else 4)
 
 
+def _entries_per_row(labels: Sequence[str]) -> int:
+    widths = [len(label) + 11 for label in labels]  # In letters, with the key and the gap.
+    return len(labels) if sum(widths) <= _LETTERS else max(1, _LETTERS // max(widths))
+
+
+def _fit_title(axes: Axes, inches: float) -> None:
+    title = axes.get_title("left")
+    longest = max(map(len, title.split("\n"))) or 1
+    axes.set_title(title, size=min(7.5, 72 * inches / (0.55 * longest)))
+
+
 def draw(
     name: str,
     caption: str,
@@ -95,7 +107,7 @@ def draw(
     cell = (_WIDTH_INCHES - 0.08) / columns
     wide, tall = cell - left - 0.05, min(0.72 * (cell - left), 2.2)
     labels = [shortened(label, 60) for _, label in legend]
-    per_row = max(1, min(len(labels), 125 // (max(map(len, labels)) + 8)))
+    per_row = _entries_per_row(labels)
     lines = textwrap.wrap(heading, 100)
     title = _LINE_INCHES * len(lines) + 0.04
     top = title + _LINE_INCHES * -(-len(labels) // per_row)
@@ -104,14 +116,13 @@ def draw(
         # A letter that the font lacks shows as a box; the page's text still has it.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = Figure((_WIDTH_INCHES, height))
-        inches = figure.dpi_scale_trans
         figure.text(0.01, 1 - 0.06 / height, "\n".join(lines), va="top", size=8, weight="bold")
         figure.legend(
             [handle for handle, _ in legend],
             labels,
             loc="upper left",
             bbox_to_anchor=(0.04, height - title),
-            bbox_transform=inches,
+            bbox_transform=figure.dpi_scale_trans,
             borderaxespad=0,
             ncols=per_row,
         )
@@ -119,7 +130,8 @@ def draw(
             row, column = divmod(index, columns)
             bottom = height - top - (row + 1) * (above + tall + below) + below
             x, width = (column * cell + left) / _WIDTH_INCHES, wide / _WIDTH_INCHES
-            panel(figure.add_axes((x, bottom / height, width, tall / height)))
+            panel(axes := figure.add_axes((x, bottom / height, width, tall / height)))
+            _fit_title(axes, wide + 0.12)
         png, pdf = io.BytesIO(), io.BytesIO()
         figure.savefig(png, format="png", dpi=_DPI)
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})

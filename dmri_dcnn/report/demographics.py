@@ -10,7 +10,7 @@ from dmri_dcnn.diffusion.directions import UNCHANGED
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.report.analysis import Analysis
 from dmri_dcnn.report.tables import Table
-from dmri_dcnn.report.wording import MISSING, number
+from dmri_dcnn.report.wording import mean_and_deviation, number
 from dmri_dcnn.stats.balance import association
 from dmri_dcnn.stats.columns import (
     AGE,
@@ -58,9 +58,7 @@ class _Summary:
         cells = []
         for members in self._groups:
             own, lacking = values[members & known, 0], (members & ~known).sum()
-            spread = f" ± {number(own.std(ddof=1), 2)}" if len(own) > 1 else ""
-            cell = number(own.mean()) + spread if len(own) else MISSING
-            cells.append(cell + (f" ({lacking} missing)" if lacking else ""))
+            cells.append(mean_and_deviation(own) + (f" ({lacking} missing)" if lacking else ""))
         return [name, *cells, self._p(name, values, known)]
 
     def categories(self, name: str, column: pd.Series) -> Iterator[list[str]]:

@@ -10,7 +10,7 @@ from matplotlib.patches import Patch
 
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.report.analysis import ALPHA, Analysis
-from dmri_dcnn.report.canvas import ALERT, INK, Picture, draw, shortened
+from dmri_dcnn.report.canvas import INK, Picture, draw, shortened
 from dmri_dcnn.report.wording import number
 from dmri_dcnn.stats.pvalues import exceedance
 
@@ -20,7 +20,7 @@ NULL_CAPTION = (
 )
 
 _BARS = "#8a97a3"
-_REJECTED: dict = {"facecolor": "#fbe6d8", "edgecolor": ALERT, "hatch": "////", "linewidth": 0}
+_REJECTED: dict = {"facecolor": "#fdf3ec", "edgecolor": "#eeb58c", "hatch": "////", "linewidth": 0}
 _STATISTICS = {
     "joint": "Joint statistic",
     "dcnn": "DCNN weight distance",

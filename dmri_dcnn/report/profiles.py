@@ -34,7 +34,7 @@ def _along_axis(analysis: Analysis, bundle: str, label: str, axes: Axes) -> None
     for text, side in zip(axes.get_xticklabels(), ("left", "center", "right"), strict=True):
         text.set(horizontalalignment=side)
     axes.set(xlim=(first - 0.5, last + 0.5), ylabel=label)
-    axes.locator_params("y", nbins=4)
+    axes.locator_params("y", nbins=4, steps=[1, 2, 5, 10], min_n_ticks=3)
 
 
 def _band(axes: Axes, index: int, nodes: object, low: object, high: object) -> None:
@@ -152,5 +152,5 @@ def close_up(analysis: Analysis, bundle: str) -> Picture:
         [*_legend(analysis, "95% CI"), *null_legend()],
         heading=f"{shortened(bundle, 60)}: p = {number(row['p'])}, p_fwe = {number(row['p_fwe'])}",
         columns=4 if len(analysis.scalars) > 2 else None,
-        margins=(0.52, 0.24, 0.4),
+        margins=(0.56, 0.24, 0.4),
     )

@@ -22,7 +22,7 @@ def _effect(analysis: Analysis, row: pd.Series, stem: str, scale: float) -> str:
     lines = []
     for suffix, level in analysis.contrasts.items():
         value, low, high = (scale * row[stem + suffix + end] for end in ("", "_low", "_high"))
-        lines.append((f"{level}: " if suffix else "") + interval(value, low, high, digits=2))
+        lines.append((f"{level}: " if suffix else "") + interval(value, low, high))
     return "\n".join(lines)
 
 

@@ -16,10 +16,25 @@ def number(value: float, digits: int = 3) -> str:
     return np.format_float_positional(value + 0.0, digits, fractional=False, trim="-")
 
 
-def interval(value: float, low: float, high: float, *, digits: int) -> str:
+def _alike(values: Iterable[float], spread: float) -> list[str]:
+    """All to the decimal place of the spread's second digit."""
+    if not spread > 0:
+        return [number(value) for value in values]
+    places = max(0, 1 - int(np.floor(np.log10(spread))))
+    return [f"{value:.{places}f}" for value in values]
+
+
+def interval(value: float, low: float, high: float) -> str:
     if not np.isfinite(value):
         return MISSING
-    return f"{number(value, digits)} [{number(low, digits)}, {number(high, digits)}]"
+    return "{} [{}, {}]".format(*_alike((value, low, high), (high - low) / 2))
+
+
+def mean_and_deviation(values: np.ndarray) -> str:
+    if len(values) < 2:
+        return number(values[0]) if len(values) else MISSING
+    deviation = values.std(ddof=1) if np.ptp(values) > 0 else 0
+    return " ± ".join(_alike((values.mean(), deviation), deviation))
 
 
 def series(words: Iterable[str]) -> str:

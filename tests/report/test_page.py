@@ -53,7 +53,7 @@ def test_the_page_shows_the_numbers_in_the_tables(study, figures):
             assert float(row[name].strip("*")) == pytest.approx(results.loc[bundle, name], rel=5e-3)
     shown = re.findall(r"-?[\d.]+", page.rows("effects")["hit"]["FA difference"])
     wanted = results.loc["hit", ["fa_diff", "fa_diff_low", "fa_diff_high"]]
-    assert list(map(float, shown)) == pytest.approx(list(wanted), rel=0.05)
+    assert list(map(float, shown)) == pytest.approx(list(wanted), abs=5e-4)
     assert page.text["summary"].strip().endswith("of 2 bundles tested: hit.")
 
     own = nodes[nodes["bundle"] == "hit"]
@@ -93,7 +93,7 @@ def test_demographics_and_absences(tmp_path, figures):
     page, ages = Page(study / "out"), people["age"]
     rows = {name: list(row.values())[1:] for name, row in page.rows("demographics").items()}
     assert rows["n"] == ["11", "12", ""]
-    assert rows["age"][:2] == ["56.5 ± 3.3", "62 ± 3.6"]
+    assert rows["age"][:2] == ["56.5 ± 3.3", "62.0 ± 3.6"]
     assert float(rows["age"][2]) == pytest.approx(stats.ttest_ind(ages[2::2], ages[1::2])[1], 0.05)
     assert [rows[f"sex: {level}"][:2] for level in ("F", "M", "missing")] == [
         ["5", "6"],
