@@ -191,10 +191,11 @@ class _Assembly:
         quality = {scan: self._quality(scan, pose, sampled[scan]) for scan, pose in poses.items()}
         flags = scan_flags(quality, _name_protocols(quality))
         summary = store_sequences(out, self.cohort, self._bundles(sampled, lines, nodes), flags)
+        fits = self.fitted.records.values()
         return summary | {
             "quality": quality,
             "ends": {name: end_names(line) for name, line in lines.items()},
-            "fit": next(iter(self.fitted.records.values()))["options"],
+            "fit": next((own["options"] for own in fits if own.get("shells_used")), None),
         }
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dmri_dcnn.diffusion.directions import UNCHANGED, likely_corrections
-from dmri_dcnn.diffusion.outliers import Screening, seems_reversed, unusually_high
+from dmri_dcnn.diffusion.outliers import TURNED, Screening, seems_reversed, unusually_high
 from dmri_dcnn.diffusion.sequences import BundleSequences
 from dmri_dcnn.io.provenance import Record
 from dmri_dcnn.pipelines.cohort import listing
@@ -19,7 +19,7 @@ FEW_CURVES = 15
 _ASTRAY_DEGREES = 45
 _MISPLACED_MM = 3
 _TURNED_DEGREES = 45
-_WITH_OWN_MESSAGE = ("single-curve", "turned", "protocol")
+_WITH_OWN_MESSAGE = ("single-curve", TURNED, "protocol")
 _LISTED = {
     "few-streamlines": f"Fewer than {FEW_CURVES} different streamlines",
     "reversed": "Profiles that seem to run the other way, and are used as they are",
@@ -81,7 +81,7 @@ def _shape_flags(scan: str, own: Record) -> Iterator[Flag]:
         detail = f"its bundles had to be rotated by {degrees:.0f}°; are left and right swapped?"
         yield Flag(scan, None, "misplaced", detail)
     for name in own["reversed"]:
-        yield Flag(scan, name, "turned", "it ran the other way, and was turned")
+        yield Flag(scan, name, TURNED, "it ran the other way, and was turned")
     for name, count in own["streamlines"].items():
         if flag := count_flag(scan, name, count, own["distinct_curves"][name]):
             yield flag

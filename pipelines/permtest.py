@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from dmri_dcnn.diffusion.outliers import TURNED
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.provenance import fingerprints, key_of
 from dmri_dcnn.io.results import write_results
@@ -44,10 +45,9 @@ def default_folder(study: Study, question: Question, settings: PermtestSettings)
 
 def _mention_flags(subjects: pd.DataFrame) -> None:
     flagged = subjects[subjects["included"] == "yes"].dropna(subset="flags")
-    # A bundle that was turned has been put right.
-    flagged = flagged[flagged["flags"] != "turned"]
+    flagged = flagged[flagged["flags"] != TURNED]
     if len(flagged):
-        kinds = sorted({*flagged["flags"].str.split(", ").explode()} - {"turned"})
+        kinds = sorted({*flagged["flags"].str.split(", ").explode()} - {TURNED})
         log.warning(
             "%d scan(s) were tested with quality flags (%s); subjects.tsv lists them.",
             flagged["participant_id"].nunique(),

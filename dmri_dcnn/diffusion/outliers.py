@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 from dmri_dcnn.diffusion.scalars import COLUMNS, ROWS, Array
 from dmri_dcnn.diffusion.sequences import BundleSequences
 
+TURNED = "turned"
+"""The one kind of flag whose fault has been put right, and which calls for no warning."""
+
 FEWEST_SCANS = 6
 _DEVIATIONS = 4
 

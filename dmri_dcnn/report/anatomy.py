@@ -31,7 +31,8 @@ def _plane(line: Array) -> tuple[int, int]:
 def _frame(axes: Axes, points: Array) -> None:
     """The same scale on both axes, with room for the labels of the ends."""
     low, high = np.nanmin(points, 0), np.nanmax(points, 0)
-    reach = 0.78 * axes.bbox.size * ((high - low) / axes.bbox.size).max()
+    size = np.array(axes.bbox.size)
+    reach = 0.82 * size * ((high - low) / size).max()
     xlim, ylim = np.column_stack([-reach, reach]) + (low + high)[:, None] / 2
     axes.set(xlim=xlim, ylim=ylim, xticks=[], yticks=[])
     axes.spines[:].set(visible=True, color=FAINT)

@@ -60,7 +60,7 @@ def line_style(index: int) -> dict:
     turn, place = divmod(index, len(_DASHES))
     return {
         "color": _COLOURS[place],
-        "linestyle": (0, _DASHES[place]) if place else "-",
+        "linestyle": (0, _DASHES[place]) if place else "solid",
         "marker": _MARKERS[turn % len(_MARKERS)],
         "markersize": 3,
         "markevery": 0.2,

@@ -32,17 +32,17 @@ def _fitting(analysis: Analysis) -> Iterator[str]:
     fit, quality = analysis.stages["fit"], analysis.stages["quality"]
     scans = [quality[scan] for scan in analysis.included["participant_id"].unique()]
     fitted = [own for own in scans if own["shells"]]
-    protocols = series(sorted({own["protocol"] for own in fitted}) or [""])
+    protocols = " or ".join(f"({name})" for name in sorted({own["protocol"] for own in fitted}))
     if analysis.kind == "odf":
         yield (
             f"Orientation distribution functions (ODFs) were fitted with {_ODF_FITS[fit['name']]} "
             f"of order {fit['order']}, using DIPY (Garyfallidis et al., 2014), to the b = 0 "
-            f"volumes and all shells ({protocols}; b in s/mm²)."
+            f"volumes and all shells {protocols}, with b in s/mm²."
         )
     elif fitted:
         yield (
             f"Diffusion tensors were fitted by {_TENSOR_FITS[fit['method']]} to the b = 0 volumes "
-            f"and the shells given here ({protocols}; b in s/mm²)."
+            f"and these shells {protocols}, with b in s/mm²."
         )
     if given := len(scans) - len(fitted):
         yield f"The diffusion tensors of {counted(given, 'scan')} had been fitted beforehand."
@@ -82,13 +82,13 @@ def _missing_data(analysis: Analysis) -> Iterator[str]:
             f"Missing nodes ({filled} of {total}) were filled in by interpolating the scan's "
             f"deviation from the cohort's mean, blind to groups."
         )
-    if (
-        analysis.included["bundle"].value_counts().min()
-        < analysis.included["participant_id"].nunique()
-    ):
+    scans = analysis.included["participant_id"].nunique()
+    if absent := analysis.subjects["participant_id"].nunique() - scans:
+        yield f"Of {scans + absent} scans, {absent} did not enter the analysis."
+    if analysis.included["bundle"].value_counts().min() < scans:
         yield (
-            "A scan was left out of a bundle that it lacked, that had been excluded, or of whose "
-            "nodes over a quarter were missing, and was kept for the others."
+            "Where one of a scan's bundles was absent or excluded, or lacked over a quarter of "
+            "its nodes, the scan was left out of that bundle only."
         )
 
 
@@ -98,12 +98,15 @@ def _question(analysis: Analysis) -> Iterator[str]:
     software = f"dmri-dcnn {analysis.record['versions']['dmri-dcnn']}"
     if analysis.levels:
         sizes = series(f"{level} (n = {span(tested[f'n_{level}'])})" for level in analysis.levels)
-        yield f"Using {software}, we compared {sizes} in {bundles}."
+        omnibus = ", by one test of any difference among them" if len(analysis.levels) > 2 else ""
+        yield f"Using {software}, we compared {sizes} in {bundles}{omnibus}."
     else:
         yield (
             f"Using {software}, we tested the linear association with {options['group']} "
             f"(n = {span(tested['n'])}) in {bundles}."
         )
+    if untested := [name for name in analysis.pvalues["bundle"] if name not in tested.index]:
+        yield f"The data did not allow a test of {series(untested)}."
     if design.unit.max() + 1 < len(design.unit):
         yield "Repeated scans of one person were averaged, and people were relabelled as wholes."
     elif options["person"] and design.table[options["person"]].duplicated().any():
@@ -178,7 +181,8 @@ def _inference(analysis: Analysis) -> Iterator[str]:
         source = f"{drawn}, counting the observed labelling as one more"
         source += f", or in {series(tested.index[exact])} from {every}" if exact.any() else ""
     scheme = "; the predictor's residuals were relabelled (Dekker et al., 2007)"
-    yield f"P-values came from {source}{scheme if analysis.adjusted_for else ''}."
+    has_nuisance = analysis.design.covariates or options["blocks"]
+    yield f"P-values came from {source}{scheme if has_nuisance else ''}."
     if len(tested) > 1:
         shared = len(next(iter(analysis.nulls["joint"].values())))
         basis = f" on {drawn}" if exact.all() and (tested["relabellings"] != shared).any() else ""

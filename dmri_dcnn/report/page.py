@@ -61,6 +61,7 @@ def render(analysis: Analysis, close_ups: Sequence[str] = ()) -> tuple[str, list
             counts=tables.count_table(analysis),
             absences=tables.absence_table(analysis),
             flags=tables.flag_table(analysis),
+            turned=tables.turned_table(analysis),
             demographics=demographics(analysis),
             quality=scan_quality(analysis),
             profiles=profiles,

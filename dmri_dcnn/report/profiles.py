@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -37,9 +36,15 @@ def _along_axis(analysis: Analysis, bundle: str, label: str, axes: Axes) -> None
     axes.locator_params("y", nbins=4, steps=[1, 2, 5, 10], min_n_ticks=3)
 
 
-def _band(axes: Axes, index: int, nodes: object, low: object, high: object) -> None:
-    colour = line_style(index)["color"]
-    axes.fill_between(*np.array([nodes, low, high]), color=colour, alpha=0.2, linewidth=0)
+def _band_style(analysis: Analysis, index: int) -> dict:
+    """Where bands can overlap, each is edged with its group's dashes."""
+    line = line_style(index)
+    return {
+        "facecolor": (line["color"], 0.2),
+        "edgecolor": line["color"] if len(analysis.contrasts) > 1 else "none",
+        "linestyle": line["linestyle"],
+        "linewidth": 0.4,
+    }
 
 
 def _means(analysis: Analysis, bundle: str, measure: Measure, axes: Axes) -> None:
@@ -59,7 +64,7 @@ def _effects(analysis: Analysis, bundle: str, measure: Measure, axes: Axes) -> N
             measure.scale * along[stem + suffix + end] for end in ("", "_low", "_high")
         )
         axes.plot(along.index, value, **line_style(index))
-        _band(axes, index, along.index, low, high)
+        axes.fill_between(along.index, low, high, **_band_style(analysis, index))
     _along_axis(analysis, bundle, measure.label, axes)
 
 
@@ -73,16 +78,22 @@ def _overview_panel(analysis: Analysis, bundle: str, axes: Axes) -> None:
     _means(analysis, bundle, measure, axes)
     reference = along[f"{measure.column}_mean_{analysis.levels[0]}"]
     for index, suffix in enumerate(analysis.contrasts, 1):
-        low, high = (along[f"{measure.column}_diff{suffix}_{end}"] for end in ("low", "high"))
-        _band(axes, index, along.index, *(measure.scale * (reference + end) for end in (low, high)))
+        low, high = (
+            measure.scale * (reference + along[f"{measure.column}_diff{suffix}_{end}"])
+            for end in ("low", "high")
+        )
+        axes.fill_between(along.index, low, high, **_band_style(analysis, index))
 
 
 def _legend(analysis: Analysis, band: str) -> list[tuple[Artist, str]]:
     names = analysis.levels or [f"slope on {analysis.options['group']}"]
-    colour = line_style(bool(analysis.levels))["color"] if len(names) < 3 else INK
+    bands = (
+        (Patch(**_band_style(analysis, index)), f"{band}, {shortened(level)}" if suffix else band)
+        for index, (suffix, level) in enumerate(analysis.contrasts.items(), bool(analysis.levels))
+    )
     return [
         *((Line2D([], [], **line_style(index)), name) for index, name in enumerate(names)),
-        (Patch(color=colour, alpha=0.2, linewidth=0), band),
+        *bands,
         (Patch(color=SHADE), f"node p_fwe ≤ {ALPHA}"),
     ]
 
@@ -113,6 +124,7 @@ def overview(analysis: Analysis) -> Picture:
         [partial(_overview_panel, analysis, bundle) for bundle in analysis.tested.index],
         _legend(analysis, band),
         heading=heading,
+        margins=(0.52 if analysis.levels else 0.66, 0.36, 0.4),
     )
 
 
@@ -152,5 +164,5 @@ def close_up(analysis: Analysis, bundle: str) -> Picture:
         [*_legend(analysis, "95% CI"), *null_legend()],
         heading=f"{shortened(bundle, 60)}: p = {number(row['p'])}, p_fwe = {number(row['p_fwe'])}",
         columns=4 if len(analysis.scalars) > 2 else None,
-        margins=(0.56, 0.24, 0.4),
+        margins=(0.56 if analysis.levels else 0.66, 0.24, 0.4),
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from dmri_dcnn.diffusion.outliers import TURNED
 from dmri_dcnn.report.analysis import ALPHA, Analysis
 from dmri_dcnn.report.wording import interval, number
 
@@ -77,7 +78,8 @@ def effect_table(analysis: Analysis) -> Table:
         )
     effect = f"{measure.label} {'difference' if analysis.levels else 'slope'}"
     header = ["Bundle", effect, "d", "Leading change", "Significant nodes", "Nodes run"]
-    return Table(header, rows, marked)
+    shown = None if any(map(analysis.ends, analysis.tested.index)) else -1
+    return Table(header[:shown], [row[:shown] for row in rows], marked)
 
 
 def _group_of(analysis: Analysis, rows: pd.DataFrame) -> pd.Series:
@@ -88,9 +90,8 @@ def count_table(analysis: Analysis) -> Table:
     """Scans in, out and flagged, by bundle and group."""
     subjects = analysis.subjects
     groups, included = _group_of(analysis, subjects), subjects["included"] == "yes"
-    counts = pd.DataFrame(
-        {"in": included, "out": ~included, "flagged": included & subjects["flags"].notna()}
-    )
+    flagged = included & subjects["flags"].notna() & (subjects["flags"] != TURNED)
+    counts = pd.DataFrame({"in": included, "out": ~included, "flagged": flagged})
     totals = counts.groupby([subjects["bundle"], groups]).sum()
     names = list(dict.fromkeys([*analysis.levels, *groups]))
     rows = [
@@ -117,19 +118,27 @@ def absence_table(analysis: Analysis) -> Table:
     return Table(["Bundles", "Reason", "Group", "Scans"], rows)
 
 
+def _tested_flags(analysis: Analysis) -> pd.DataFrame:
+    included, flags = analysis.included, analysis.flags
+    used = pd.MultiIndex.from_frame(flags[["scan", "bundle"]]).isin(
+        pd.MultiIndex.from_frame(included[["participant_id", "bundle"]])
+    )
+    return flags[used | (flags["bundle"].isna() & flags["scan"].isin(included["participant_id"]))]
+
+
 def flag_table(analysis: Analysis) -> Table:
-    """The flags on data that were tested."""
-    included = analysis.included
+    """The flags on data that were tested, less those that have been put right."""
+    included, flags = analysis.included, _tested_flags(analysis)
     groups = dict(zip(included["participant_id"], _group_of(analysis, included), strict=True))
-    used = {*zip(included["participant_id"], included["bundle"], strict=True)}
-    flags = analysis.flags.loc[
-        [
-            scan in groups and (pd.isna(bundle) or (scan, bundle) in used)
-            for scan, bundle in zip(analysis.flags["scan"], analysis.flags["bundle"], strict=True)
-        ]
-    ]
     rows = [
         [scan, groups[scan], kind, _bundle_list(analysis, own["bundle"]), detail]
         for (scan, kind, detail), own in flags.groupby(["scan", "kind", "detail"])
+        if kind != TURNED
     ]
     return Table(["Scan", "Group", "Flag", "Bundles", "Finding"], rows)
+
+
+def turned_table(analysis: Analysis) -> Table:
+    flags = _tested_flags(analysis)
+    turned = flags[flags["kind"] == TURNED].groupby("bundle")["scan"]
+    return Table(["Bundle", "Scans"], [[name, ", ".join(scans)] for name, scans in turned])

@@ -21,7 +21,7 @@ def _alike(values: Iterable[float], spread: float) -> list[str]:
     if not spread > 0:
         return [number(value) for value in values]
     places = max(0, 1 - int(np.floor(np.log10(spread))))
-    return [f"{value:.{places}f}" for value in values]
+    return [f"{value:z.{places}f}" for value in values]
 
 
 def interval(value: float, low: float, high: float) -> str:

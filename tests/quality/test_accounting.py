@@ -14,7 +14,7 @@ from tests.quality.profiles import (
     subjects,
     two_groups,
 )
-from tests.support import analyse
+from tests.support import analyse, command
 
 QUICK = "--group", "group", "--test", "profile", "--permutations", 200
 
@@ -97,7 +97,9 @@ def test_excluding_is_the_same_as_never_having_had_the_data(tmp_path, table, peo
 def test_exclusions_reach_scans_and_the_stored_sequences_of_a_moved_study(small_tree, tmp_path):
     study = copy_study(small_tree, tmp_path)
     exclude(study, ["1"], **{"sub-002": ["cc.genu"]})
-    results, _ = analyse(study, *QUICK)
+    for stage in ("fit-tensors", "bundle-seq"):
+        command(stage, "--study", study, "--jobs", 1)
+    results, _ = permtest(study)
     assert results["n"].to_dict() == {"cc.genu": 6, "lh.cst": 7, "rh.cst": 7}
     assert not (study / "tensors" / "sub-001").exists()
     (study / "tracula").rename(study / "elsewhere")

@@ -1,5 +1,6 @@
 """Read a report back, as a browser would."""
 
+import io
 from collections import defaultdict
 from html.parser import HTMLParser
 
@@ -40,6 +41,12 @@ class Page(HTMLParser):
         """A table's rows by their first cell, and their cells by column."""
         header, *rows = self.tables[name]
         return {row[0]: dict(zip(header, row, strict=False)) for row in rows}
+
+
+def as_pdf(figure):
+    """Render a figure that the ``figures`` fixture has spared."""
+    figure.canvas.print_figure(file := io.BytesIO(), format="pdf")
+    return file.getvalue()
 
 
 def panel(figure, title):

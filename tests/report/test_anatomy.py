@@ -8,7 +8,14 @@ import pytest
 
 from dmri_dcnn.pipelines.demo import write_cohort
 from dmri_dcnn.simulation.cohort import Change, Group
-from tests.quality.faults import copy_study, dmri, edit_numbers, edit_streamlines, tract
+from tests.quality.faults import (
+    copy_study,
+    dmri,
+    edit_numbers,
+    edit_streamlines,
+    tract,
+    write_motion,
+)
 from tests.report.reading import Page, panel, shaded
 from tests.support import SMALL_PROTOCOL, analyse, command, init_tracula, read_tsv
 
@@ -87,8 +94,11 @@ def test_flags_changed_scans_and_absent_scans(small_tree, tmp_path, figures):
     study = copy_study(small_tree, tmp_path)
     bvecs = dmri(study, "sub-003") / "dwi.bvecs"
     edit_numbers(bvecs, lambda rows: rows * [1, -1, 1])
+    edit_streamlines(tract(study, "sub-002", "lh.cst"), lambda lines: [a[::-1] for a in lines])
     analyse(study, "--group", "group", "--test", "profile")
     page = Page(study / "out")
+    assert page.tables["turned"][1:] == [["lh.cst", "sub-002"]]
+    assert "turned" not in page.text["warnings"]
     (row,) = (row for row in page.tables["flags"] if row[2] == "gradients")
     assert row[:4] == ["sub-003", "control", "gradients", "all"] and "negating y" in row[4]
     assert "gradients" in page.text["warnings"]
@@ -101,3 +111,22 @@ def test_flags_changed_scans_and_absent_scans(small_tree, tmp_path, figures):
     edit_numbers(bvecs, lambda rows: rows * [1, -1, 1])
     refusal = command("report", study / "out", "--study", study, "--jobs", 1, status=1)
     assert "out of date: the study's data" in refusal.stderr
+
+
+def test_an_exported_table_keeps_its_ends_and_motion_is_tabulated(small_tree, tmp_path, figures):
+    study = copy_study(small_tree, tmp_path / "scans")
+    for number in range(1, 9):
+        write_motion(study, f"sub-00{number}", 0.4 + 0.3 * (number % 2 == 0) + number / 100)
+    analyse(study, "--group", "group", "--test", "profile")
+    page = Page(study / "out")
+    motion = page.rows("demographics")["motion_translation"]
+    assert (motion["control"], motion["patient"]) == ("0.440 ± 0.026", "0.750 ± 0.026")
+    assert "'motion_translation' differs" in page.text["warnings"]
+
+    command("export", "--study", study, "--out", tmp_path / "table.tsv")
+    inputs = "--profiles", tmp_path / "table.tsv", "--participants", study / "participants.tsv"
+    command("init", tmp_path / "table", *inputs)
+    analyse(tmp_path / "table", "--group", "group", "--test", "profile")
+    page = Page(tmp_path / "table" / "out")
+    assert page.rows("effects")["lh.cst"]["Nodes run"] == "inferior to superior"
+    assert "a whole diffusion tensor" in page.text["methods-text"]

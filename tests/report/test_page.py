@@ -19,7 +19,7 @@ from tests.quality.profiles import (
     profile_table,
     two_groups,
 )
-from tests.report.reading import Page, panel, shaded
+from tests.report.reading import Page, as_pdf, panel, shaded
 from tests.support import analyse, command, read_tsv
 
 BUMP = 0.4 * np.exp(-0.5 * ((ALONG - 0.3) / 0.06) ** 2)
@@ -101,6 +101,7 @@ def test_demographics_and_absences(tmp_path, figures):
         ["1", "0"],
     ]
     assert "Private Person" not in page.source
+    assert "Of 24 scans, 1 did not enter" in page.text["methods-text"]
     assert "Column 'age' differs with 'group'" in page.text["warnings"]
     assert page.tables["counts"][2] == ["null", "11 / 1 / 0", "11 / 1 / 0"]
     assert page.tables["absences"][1:] == [
@@ -153,8 +154,11 @@ def test_three_groups_of_fa_with_an_untested_bundle_and_dropped_nodes(tmp_path, 
     assert page.rows("pvalues")["rare"]["p"].startswith("Not tested. Only 3 subjects")
     high, low = page.rows("effects")["hit"]["FA difference"].splitlines()
     assert high.startswith("high: ") and low.startswith("low: -0.0")
-    assert "flat (Euclidean)" in page.text["methods-text"]
-    (axes,) = figures["Mean FA along each bundle, by group"].axes
+    for phrase in ("flat (Euclidean)", "any difference among them", "did not allow a test of rare"):
+        assert phrase in page.text["methods-text"]
+    figure = figures["Mean FA along each bundle, by group"]
+    assert as_pdf(figure).startswith(b"%PDF")
+    (axes,) = figure.axes
     assert [list(np.flatnonzero(np.isnan(line.get_ydata()))) for line in axes.lines] == [[20]] * 3
 
 
@@ -166,6 +170,7 @@ def test_a_continuous_predictor(tmp_path, figures):
     page, nodes = Page(study / "out"), read_tsv(study / "out" / "nodes.tsv")
     axes = panel(figures["Change in FA per unit of score, along each bundle"], "hit")
     np.testing.assert_allclose(axes.lines[1].get_ydata(), nodes["fa_slope"][:30])
+    assert as_pdf(axes.figure).startswith(b"%PDF")
     assert "linear association with score (n = 24)" in page.text["methods-text"]
     assert page.rows("demographics")["score"]["All"] == "15.5 ± 5.1"
 
