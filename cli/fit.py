@@ -16,11 +16,21 @@ def _fit(
     jobs: int | None,
     force: bool,
     mask: Path | None,
+    grad: Path | None,
+    bvec_convention: str | None,
     **scan: Any,
 ) -> None:
+    if grad and (scan["bval"] or scan["bvec"] or bvec_convention):
+        raise click.UsageError("--grad replaces --bval, --bvec and --bvec-convention.")
+    if scan["bvec"] and scan["bvec"].suffix == ".b":
+        grad = scan["bvec"]
+    if grad:
+        scan |= {"bval": grad, "bvec": grad}
     lacking = [f"--{name}" for name, path in scan.items() if path is None]
     if lacking and (mask or len(lacking) < len(scan)):
         raise click.UsageError(f"Fitting one scan also needs {', '.join(lacking)}.")
+    if lacking and bvec_convention:
+        raise click.UsageError("In a study, set bvec_convention in study.toml.")
     if lacking:
         from dmri_dcnn.io.study import read_study
         from dmri_dcnn.pipelines.cohort import open_cohort
@@ -33,7 +43,7 @@ def _fit(
         from dmri_dcnn.pipelines.fit_scan import fit_scan
 
         fit_scan(
-            DwiFiles(scan["dwi"], scan["bval"], scan["bvec"], mask),
+            DwiFiles(scan["dwi"], scan["bval"], scan["bvec"], mask, bvec_convention),
             settings,
             scan["out"],
             force=force,

@@ -1,10 +1,14 @@
 """The ``init`` command."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from dmri_dcnn.cli import options
+from dmri_dcnn.io.conventions import TENSOR_FORMATS
+
+_INPUT_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
 @click.command()
@@ -15,38 +19,57 @@ from dmri_dcnn.cli import options
     required=True,
     help="A table with one row per subject or scan.",
 )
+@click.option("--tracula", type=_INPUT_FOLDER, help="The folder of TRACULA's subject folders.")
+@click.option("--bids", type=_INPUT_FOLDER, help="BIDS derivatives, such as QSIPrep's output.")
 @click.option(
-    "--tracula",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="The folder of TRACULA's subject folders.",
+    "--manifest",
+    type=options.FILE,
+    help="A table of participant_id, dwi, bval, bvec, mask and bundles, with one row per scan.",
 )
 @click.option(
     "--profiles",
     type=click.Path(exists=True, path_type=Path),
-    help="A long table of profiles, such as AFQ's nodes.csv.",
+    help="A long table of profiles, or a folder of pyAFQ's, TractSeg's or TRACULA's tables.",
+)
+@click.option(
+    "--bundles",
+    type=_INPUT_FOLDER,
+    help="With --bids: the derivatives that hold each subject's .trk, .tck or .trx files.",
+)
+@options.bvec_convention
+@click.option(
+    "--tensor-format",
+    type=click.Choice(list(TENSOR_FORMATS), case_sensitive=False),
+    help="With --manifest: the program that wrote the files in its column 'tensor'.",
 )
 @click.option(
     "--id-column", metavar="COLUMN", help="The table's column of IDs, if its name is unusual."
 )
-@click.option("--suffix", help="Which of several TRACULA runs to use, such as avg16_syn_bbr.")
+@click.option(
+    "--suffix",
+    help="Which of several runs to use: avg16_syn_bbr in TRACULA, or acq-64dir in BIDS, say.",
+)
 @click.option("--force", is_flag=True, help="Replace an existing study.toml.")
-def init(
-    study: Path,
-    participants: Path,
-    id_column: str | None,
-    suffix: str | None,
-    force: bool,
-    **sources: Path | None,
-) -> None:
+def init(study: Path, participants: Path, force: bool, **settings: Any) -> None:
     """Start a study: find the inputs and join them to the participants table."""
-    given = [(kind, path.resolve()) for kind, path in sources.items() if path]
-    if len(given) != 1:
+    from dmri_dcnn.io.study import APPLIES_TO, SOURCES, Study
+
+    given: dict[str, Any] = {
+        name: value.resolve() if isinstance(value, Path) else value
+        for name, value in settings.items()
+        if value
+    }
+    kinds = [kind for kind in SOURCES if kind in given]
+    if len(kinds) != 1:
         raise click.UsageError(
-            f"Give exactly one of {', '.join('--' + kind for kind in sorted(sources))}."
+            f"Give exactly one of {', '.join('--' + kind for kind in sorted(SOURCES))}."
         )
-    from dmri_dcnn.io.study import Study
+    for name in given:
+        if kinds[0] not in APPLIES_TO.get(name, SOURCES):
+            raise click.UsageError(f"--{name.replace('_', '-')} has no meaning with --{kinds[0]}.")
     from dmri_dcnn.pipelines.cohort import create_study
 
+    source = given.pop(kinds[0])
     create_study(
-        Study(study.resolve(), *given[0], participants.resolve(), id_column, suffix), force=force
+        Study(study.resolve(), kinds[0], source, participants.resolve(), **given), force=force
     )

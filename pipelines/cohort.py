@@ -1,13 +1,17 @@
 """A study's scans as they are on disk now, joined to its participants table."""
 
 import logging
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from dmri_dcnn.diffusion.sequences import BundleSequences
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io import tracula
+from dmri_dcnn.io import bids, manifest, tracula
+from dmri_dcnn.io.conventions import BVEC_CONVENTIONS
+from dmri_dcnn.io.listing import listing as listing
 from dmri_dcnn.io.participants import Participants, join_participants, match_ids
+from dmri_dcnn.io.profile_sources import find_profiles
 from dmri_dcnn.io.profiles import read_profiles
 from dmri_dcnn.io.scans import Scan
 from dmri_dcnn.io.study import SETTINGS, Study, write_study
@@ -51,17 +55,12 @@ def _bundle_names(scans: Sequence[Scan], profiles: Sequence[BundleSequences]) ->
     return sorted({*traced, *(bundle.name for bundle in profiles)})
 
 
-def listing(names: Sequence[str], most: int = 12) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
-
-
 def _scans_named(name: str, scans: Sequence[Scan]) -> list[Scan]:
-    known = [label for scan in scans for label in (scan.id, scan.person) if label]
+    known = [label for scan in scans for label in (scan.id, scan.time_point, scan.person) if label]
     match = match_ids([name], known, SETTINGS).get(name)
     if match is None:
         raise InputError(f"{SETTINGS} excludes '{name}', but no scan has that ID. Correct it.")
-    return [scan for scan in scans if match in (scan.id, scan.person)]
+    return [scan for scan in scans if match in (scan.id, scan.time_point, scan.person)]
 
 
 def join_cohort(study: Study, found: list[Scan], profiles: list[BundleSequences]) -> Cohort:
@@ -84,19 +83,59 @@ def join_cohort(study: Study, found: list[Scan], profiles: list[BundleSequences]
     return Cohort(found, kept, participants, left_out, profiles)
 
 
+def _find_scans(study: Study) -> list[Scan]:
+    if study.kind == "bids":
+        return bids.find_scans(study.source, study.bundles, study.suffix, study.bvec_convention)
+    if study.kind == "manifest":
+        return manifest.find_scans(study.source, study.bvec_convention, study.tensor_format)
+    return tracula.find_scans(study.source, study.suffix, study.bvec_convention)
+
+
 def open_cohort(study: Study) -> Cohort:
     if not study.source.exists():
         raise InputError(f"{study.source} does not exist. If it has moved, edit {SETTINGS}.")
     if study.kind == "profiles":
-        found, profiles = read_profiles(study.source)
+        found, profiles = read_profiles(study.source, study.suffix)
     else:
-        found, profiles = tracula.find_scans(study.source, study.suffix), []
+        found, profiles = _find_scans(study), []
     known = _bundle_names(found, profiles)
     for name in {name for names in study.exclude_bundles.values() for name in names} - {*known}:
         raise InputError(
             f"{SETTINGS} excludes the bundle '{name}', but there are only {listing(known, 50)}."
         )
     return join_cohort(study, found, profiles)
+
+
+def _describe_inputs(study: Study, cohort: Cohort) -> None:
+    """Say what was chosen on the user's behalf, and which scans lack something."""
+    if study.kind == "profiles":
+        log.info(
+            "Profiles are read from %s.", find_profiles(study.source, study.suffix).description
+        )
+        if cohort.profiles[0].kind == "scalar":
+            log.info("They give FA only, so tests will run on flat geometry.")
+        return
+    for axes, count in Counter(scan.files.axes for scan in cohort.scans if scan.files).items():
+        log.info("Gradients of %d scan(s) are read in %s.", count, BVEC_CONVENTIONS[axes])
+    if example := next((path for s in cohort.scans for path in s.bundles.values()), None):
+        log.info("Bundles are read from files such as %s.", example)
+    else:
+        how = "--bundles DIR" if study.kind == "bids" else "a column 'bundles'"
+        log.warning("No bundles were found. To test bundles, name their folder with %s.", how)
+    if example and (names := [scan.id for scan in cohort.scans if not scan.bundles]):
+        log.warning("Without any bundle: %s.", listing(names))
+    for scan in cohort.scans:
+        for name, reason in scan.failed_bundles.items():
+            log.info("%s lacks %s (%s).", scan.id, name, reason)
+        paths = (scan.files.paths if scan.files else {}) | (
+            scan.tensors.paths if scan.tensors else {}
+        )
+        if absent := [str(path) for path in dict.fromkeys(paths.values()) if not path.is_file()]:
+            log.warning(
+                "%s: cannot find %s. Restore it, or exclude the scan.", scan.id, listing(absent)
+            )
+    if names := [scan.id for scan in cohort.scans if scan.files and not scan.files.mask]:
+        log.info("Without a brain mask, so fitted in every voxel: %s.", listing(names))
 
 
 def create_study(study: Study, *, force: bool = False) -> Cohort:
@@ -109,7 +148,8 @@ def create_study(study: Study, *, force: bool = False) -> Cohort:
     write_study(study)
     participants = cohort.participants
     log.info("Found %d scans with a row in %s.", len(cohort.scans), study.participants.name)
-    log.info("Bundles (%d): %s.", len(cohort.bundles), listing(cohort.bundles, 50))
+    log.info("Bundles (%d): %s.", len(cohort.bundles), listing(cohort.bundles, 50) or "none")
+    _describe_inputs(study, cohort)
     log.info("Columns: %s.", listing(list(participants.table), 30))
     if participants.person:
         people = participants.table[participants.person].nunique()
@@ -128,7 +168,13 @@ def design_for(
     table = cohort.participants.table.loc[[s.id for s in cohort.scans if s.id not in skip]]
 
     def column(name: str) -> str:
-        return find_column(name, table, study.participants)
+        name = find_column(name, table, study.participants)
+        if cell := cohort.participants.doubtful.get(name):
+            raise InputError(
+                f"{study.participants}: '{cell}' in column '{name}' may or may not be thousands. "
+                f"Write the column without thousands separators, and with one decimal mark."
+            )
+        return name
 
     question = Question(
         column(question.group),
@@ -139,6 +185,11 @@ def design_for(
         tuple(map(column, question.categorical)),
         tuple(map(column, question.continuous)),
     )
+    if not question.person and any(s.longitudinal and not s.person for s in cohort.scans):
+        raise InputError(
+            f"{study.source} is longitudinal, but does not say whose each scan is. Add a column "
+            f"person_id to {study.participants}, or name such a column with --person."
+        )
     try:
         return build_design(table, question)
     except InputError as error:

@@ -72,7 +72,7 @@ def odf_job(
     model: OdfModel | None = None,
     traces: Path | None = None,
 ) -> Job:
-    options = asdict(settings) | (asdict(model) if model else {})
+    options = asdict(settings) | files.options | (asdict(model) if model else {})
     inputs = files.paths | ({"traces": traces} if traces else {})
     return Job(out, options, inputs, partial(_fit, files, settings, model, traces), "odf.json")
 
@@ -124,7 +124,14 @@ def fit_study_odfs(
     force: bool = False,
 ) -> Outcome:
     files = {scan.id: scan.files for scan in cohort.scans if scan.files}
-    tables, failures = {}, {}
+    if not files:
+        raise InputError("ODFs cannot be had from fitted tensors. Give each scan's dwi as well.")
+    tables = {}
+    failures = {
+        scan.id: "ODFs need its dwi. Add that to the manifest."
+        for scan in cohort.scans
+        if not scan.files
+    }
     for scan, own in files.items():
         try:
             tables[scan] = read_gradients(own, **asdict(settings))[0]

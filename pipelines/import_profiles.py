@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dmri_dcnn.diffusion.sequences import BundleSequences, fill_missing
+from dmri_dcnn.io.profile_sources import find_profiles
 from dmri_dcnn.io.provenance import Record
 from dmri_dcnn.io.study import Study
 from dmri_dcnn.pipelines.cohort import Cohort
@@ -29,11 +30,16 @@ def import_profiles(study: Study, cohort: Cohort, *, force: bool = False) -> Rec
                 replace(kept, left_out=absent | failed), "are missing or not positive"
             )
 
-    table = study.source / "nodes.csv" if study.source.is_dir() else study.source
+    # The names count too: they tell whose each file is.
+    files = find_profiles(study.source, study.suffix).files
+    inputs = {
+        "profiles" if path == study.source else f"profiles {path.relative_to(study.source)}": path
+        for path in files
+    }
     job = Job(
         study.sequences_folder("tensor"),
-        {"cohort": cohort_key(cohort)},
-        {"profiles": table},
+        {"cohort": cohort_key(cohort), "suffix": study.suffix},
+        inputs,
         lambda out: store_sequences(out, cohort, bundles()),
     )
     return job.result(force=force)

@@ -68,6 +68,13 @@ def voxel_to_world(vectors: Array, affine: Array, *, fsl: bool) -> Array:
     return vectors @ rotation.T
 
 
+def to_world(convention: str, affine: Array) -> Array:
+    """The matrix from ``fsl``, ``voxel`` or ``world`` axes to world axes, for column vectors."""
+    if convention == "world":
+        return np.eye(3)
+    return voxel_to_world(np.eye(3), affine, fsl=convention == "fsl").T
+
+
 def make_gradients(
     bvals: Array, vectors: Array, *, b0_threshold: float, scale_b: bool = False
 ) -> Gradients:

@@ -5,42 +5,113 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from dmri_dcnn.diffusion.gradients import Gradients, make_gradients, voxel_to_world
+from dmri_dcnn.diffusion.gradients import Gradients, make_gradients, to_world
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.images import Grid, grid_of, open_image
+from dmri_dcnn.io.numerals import decimal_marks, two_faced, with_decimal_points
+from dmri_dcnn.io.qsiprep import is_from_qsiprep
 from dmri_dcnn.io.text import read_text
 
 
 @dataclass(frozen=True)
 class DwiFiles:
-    """``bvec`` follows FSL's convention."""
+    """An MRtrix table of ``x y z b`` is given as both ``bval`` and ``bvec``.
+
+    ``convention`` is the one that the user has named for the vectors, if any.
+    """
 
     dwi: Path
     bval: Path
     bvec: Path
     mask: Path | None = None
+    convention: str | None = None
 
     @property
     def paths(self) -> dict[str, Path]:
         return {role: path for role, path in vars(self).items() if isinstance(path, Path)}
 
+    @property
+    def has_mrtrix_table(self) -> bool:
+        return self.bval == self.bvec or self.bvec.suffix == ".b"
 
-def _read_numbers(path: Path) -> Array:
-    """A table of numbers. A comma is a decimal mark if blanks or semicolons part the numbers."""
-    rows = []
-    for number, line in enumerate(read_text(path).splitlines(), 1):
-        line = line.partition("#")[0].replace('"', "").strip().strip(",;")
-        decimal_comma = "." not in line and re.search(r"[^,\s][\s;]+[^,\s]", line)
-        cells = line.replace(",", "." if decimal_comma else " ").replace(";", " ").split()
+    @property
+    def axes(self) -> str:
+        """The convention that the vectors are read in."""
+        if self.has_mrtrix_table:
+            return "world"
+        return self.convention or ("voxel" if is_from_qsiprep(self.bvec) else "fsl")
+
+    @property
+    def options(self) -> dict[str, str]:
+        """What a result depends on, besides the content of `paths`."""
+        return {"bvec_convention": self.axes}
+
+
+def _cells(path: Path) -> dict[int, list[str]]:
+    """Cells by line number. Commas part the numbers only where nothing else does."""
+    lines = [
+        re.sub(r"#.*|[\[\]]", "", line).strip().strip(",;") for line in read_text(path).splitlines()
+    ]
+    text = "\n".join(lines).replace('"', "")
+    parted_otherwise = re.search(r"\d(?:[^\S\n]|;)+[-+\u2212\d]", text)
+    one_column = text.strip().count("\n") > 3 and all(line.count(",") < 2 for line in lines)
+    cell = (
+        r'[^\s;"]+' if parted_otherwise or one_column else r'(?<=")[^",]+,\d[^",]*(?=")|[^\s;,"]+'
+    )
+    rows = (re.findall(cell, line) for line in lines)
+    return {number: row for number, row in enumerate(rows, 1) if row}
+
+
+def _read_numbers(path: Path, *, thousands: bool = False) -> Array:
+    """A table of numbers; ``thousands`` if they can be large enough for 1,000 to be in doubt."""
+    rows = _cells(path)
+    cells = pd.Series([cell for row in rows.values() for cell in row], dtype=str)
+    lines = [number for number, row in rows.items() for _ in row]
+    marks = decimal_marks(cells)
+    if thousands and len(marks) != 1 and (doubtful := two_faced(cells)).any():
+        raise InputError(
+            f"{path}, line {lines[doubtful.argmax()]}: '{cells[doubtful].iloc[0]}' may or may not "
+            f"be thousands. Write b-values in s/mm², without separators, such as 1000."
+        )
+    if not thousands:
+        cells = cells.str.replace(",", ".")
+    numbers = []
+    for line, cell in zip(lines, with_decimal_points(cells, max(marks or ".")), strict=True):
         try:
-            rows += [[float(cell) for cell in cells]] if cells else []
+            numbers.append(float(cell))
         except ValueError as error:
-            raise InputError(f"{path}, line {number}: {error}. Keep only numbers.") from error
-    if len({len(row) for row in rows}) != 1:
+            raise InputError(
+                f"{path}, line {line}: '{cell}' is no number. Keep only numbers."
+            ) from error
+    if len({len(row) for row in rows.values()}) != 1:
         raise InputError(f"{path} is empty, or its lines differ in length. Export it again.")
-    return np.array(rows)
+    return np.reshape(numbers, (len(rows), -1))
+
+
+def _read_table(files: DwiFiles) -> tuple[Array, Array]:
+    """b-values, and vectors of the shape (volumes, 3)."""
+    vectors = _read_numbers(files.bvec)
+    if files.has_mrtrix_table:
+        if vectors.shape[1] != 4:
+            raise InputError(
+                f"{files.bvec} must have four columns, x y z b, as MRtrix writes them. For FSL's "
+                f"tables, give a bval and a bvec file."
+            )
+        return vectors[:, 3], vectors[:, :3]
+    if 3 not in vectors.shape:
+        hint = (
+            "Are bval and bvec swapped?"
+            if 1 in vectors.shape
+            else "If it is an MRtrix table, give it as grad; otherwise export it again."
+        )
+        raise InputError(f"{files.bvec} must have three rows or three columns. {hint}")
+    bvals = _read_numbers(files.bval, thousands=True)
+    if 1 not in bvals.shape:
+        raise InputError(f"{files.bval} must be one row or column. Export it again.")
+    return bvals.ravel(), vectors.T if len(vectors) == 3 else vectors
 
 
 def read_gradients(
@@ -48,23 +119,24 @@ def read_gradients(
 ) -> tuple[Gradients, Grid]:
     """The checked gradient table in world axes, and the image's grid. No voxels are read."""
     image = open_image(files.dwi)
-    if len(image.shape) != 4:
+    if len(image.shape) < 4 or np.prod(image.shape[3:]) != image.shape[-1]:
         raise InputError(f"{files.dwi} has shape {image.shape}. Give the 4-D diffusion series.")
-    bvals, vectors = _read_numbers(files.bval), _read_numbers(files.bvec)
-    if 1 not in bvals.shape:
-        raise InputError(f"{files.bval} must be one row or column. Are bval and bvec swapped?")
-    if 3 not in vectors.shape:
-        raise InputError(f"{files.bvec} must have three rows or three columns. Export it again.")
-    vectors = vectors.T if len(vectors) == 3 else vectors
-    if not image.shape[3] == bvals.size == len(vectors):
+    bvals, vectors = _read_table(files)
+    if not image.shape[-1] == len(bvals) == len(vectors):
         raise InputError(
-            f"The counts disagree: {files.dwi} has {image.shape[3]} volumes, {files.bval} has "
-            f"{bvals.size} b-values and {files.bvec} has {len(vectors)} vectors. Use the tables "
+            f"The counts disagree: {files.dwi} has {image.shape[-1]} volumes, {files.bval} has "
+            f"{len(bvals)} b-values and {files.bvec} has {len(vectors)} vectors. Use the tables "
             f"that belong to this image."
         )
-    world = voxel_to_world(np.nan_to_num(vectors), image.affine, fsl=True)
+    # Converters write NaN for a vector that is absent, but never for a part of one.
+    vectors = np.where(np.isnan(vectors).all(1, keepdims=True), 0, vectors)
+    if (broken := ~np.isfinite(vectors).all(1)).any():
+        raise InputError(
+            f"{files.bvec}: the vector of volume {broken.argmax()} is not finite. Export it again."
+        )
+    world = vectors @ to_world(files.axes, image.affine).T
     try:
-        gradients = make_gradients(bvals.ravel(), world, b0_threshold=b0_threshold, scale_b=scale_b)
+        gradients = make_gradients(bvals, world, b0_threshold=b0_threshold, scale_b=scale_b)
     except InputError as error:
         raise InputError(f"{files.bval}, {files.bvec.name}: {error}") from error
     return gradients, grid_of(image)

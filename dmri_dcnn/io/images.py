@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import nibabel as nib
 import numpy as np
@@ -14,7 +15,7 @@ from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.text import read_bytes
 
-_DAMAGE: tuple[type[Exception], ...] = (
+_DAMAGE: tuple[Any, ...] = (
     OSError,
     EOFError,
     ValueError,
@@ -36,6 +37,9 @@ class Grid:
         """The edge of a cube of one voxel's volume."""
         return float(np.cbrt(abs(np.linalg.det(self.affine))))
 
+    def matches(self, other: "Grid") -> bool:
+        return self.shape == other.shape and np.allclose(self.affine, other.affine, atol=0.05)
+
 
 def _damaged(path: Path, error: Exception) -> InputError:
     cause = str(error).splitlines()[0] if str(error) else type(error).__name__
@@ -46,6 +50,8 @@ def open_image(path: Path) -> nib.Nifti1Image:
     """The image, with only its header read."""
     if not path.is_file():
         raise InputError(f"{path} does not exist. Restore the file.")
+    if path.name.endswith((".mif", ".mif.gz", ".mih")):
+        raise InputError(f"{path} is in MRtrix's own format. Convert it to .nii.gz with mrconvert.")
     try:
         image = nib.load(path)
     except _DAMAGE as error:
@@ -54,6 +60,8 @@ def open_image(path: Path) -> nib.Nifti1Image:
         raise InputError(f"{path} is no NIfTI volume. Convert it to .nii or .nii.gz.")
     if not np.isfinite(image.affine).all() or abs(np.linalg.det(image.affine)) < 1e-12:
         raise InputError(f"{path} has no usable orientation in its header. Convert it again.")
+    if image.get_data_dtype().kind not in "iuf":
+        raise InputError(f"{path} holds complex numbers or colours. Give the magnitude image.")
     return image
 
 
@@ -87,7 +95,7 @@ def read_mask(path: Path | None, grid: Grid) -> NDArray[np.intp]:
     image = nib.squeeze_image(_decode(path)[0])
     orientations = (nib.io_orientation(affine) for affine in (image.affine, grid.affine))
     image = image.as_reoriented(nib.orientations.ornt_transform(*orientations))
-    if image.shape != grid.shape or not np.allclose(image.affine, grid.affine, atol=0.05):
+    if not grid.matches(Grid(image.shape, image.affine)):
         raise InputError(
             f"The mask {path} (shape {image.shape}) does not lie on the grid of the scan "
             f"(shape {grid.shape}). Resample it to the scan."

@@ -3,16 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.scans import Scan
+from dmri_dcnn.io.scans import Scan, scan_named
 from dmri_dcnn.io.tables import as_values, plain, read_table
 
-_PERSON_NAMES = (
+PERSON_NAMES = (
     "participantid",
     "subjectid",
     "participant",
@@ -25,8 +25,9 @@ _PERSON_NAMES = (
     "person",
     "patientid",
     "patient",
+    "baseid",
 )
-_ID_NAMES = ("scanid", *_PERSON_NAMES, "id", "fsid")
+_ID_NAMES = ("scanid", *PERSON_NAMES, "id", "fsid")
 SESSION_NAMES = ("sessionid", "session", "ses", "visit", "timepoint")
 PERSON, SESSION = "scan_person", "session"
 """Columns that are added where the input names each scan's person and session."""
@@ -40,12 +41,15 @@ class Participants:
     ----------
     person
         The column that tells which scans are of one person, if any person has several.
+    doubtful
+        By column, a cell such as 1,500 that could be either of two numbers.
     """
 
     table: pd.DataFrame
     person: str | None
     scans_without_row: list[str]
     rows_without_scan: list[str]
+    doubtful: dict[str, str] = field(default_factory=dict)
 
 
 def _without_prefix(text: str) -> str:
@@ -93,7 +97,7 @@ def _rows_of(scans: Sequence[Scan], table: pd.DataFrame, column: str, path: Path
     session_column = next(iter(_named(table, SESSION_NAMES)), None)
     aliases: tuple[Callable[[Scan], str | None], ...] = (
         lambda scan: scan.id,
-        lambda scan: scan.session if scan.id == f"{scan.session}.long.{scan.person}" else None,
+        lambda scan: scan.time_point,
         lambda scan: scan.person,
     )
     for alias in aliases:
@@ -120,8 +124,18 @@ def _rows_of(scans: Sequence[Scan], table: pd.DataFrame, column: str, path: Path
     return rows
 
 
-def _person_of(scan: Scan) -> str:
-    return scan.person or re.sub(r"(?i)[_-]ses-.*", "", scan.id)
+def _people(scans: Sequence[Scan], joined: pd.DataFrame, id_column: str) -> pd.Series:
+    """Whose each scan is: by the input's names, and by any second column of IDs."""
+    people = pd.Series(
+        [scan.person or scan_named(scan.id).person or scan.id for scan in scans], joined.index
+    )
+    for name in _named(joined, PERSON_NAMES):
+        cells = joined[name].map(_without_prefix, na_action="ignore")
+        # A column such as 'patient' may hold yes and no instead.
+        if name != id_column and (cells.nunique() > 3 or plain(name).endswith("id")):
+            for _, same in people.groupby(cells):
+                people = people.mask(people.isin(same), same.iloc[0])
+    return people
 
 
 def join_participants(
@@ -130,7 +144,8 @@ def join_participants(
     """Read the table and find each scan's row. Rows are never matched by their order."""
     names = (plain(id_column),) if id_column else _ID_NAMES
     expected = (
-        f"a column '{id_column or 'participant_id'}'. Name the column of IDs with --id-column"
+        f"a column '{id_column or 'participant_id'}' and at least one other. Name the column of "
+        f"IDs with --id-column"
     )
     table = read_table(
         path, lambda row: sum(map(bool, row)) > 1 and not {*names}.isdisjoint(row), expected
@@ -148,23 +163,16 @@ def join_participants(
         raise InputError(
             f"No ID in column '{column}' of {path} ({', '.join(table[column][:3])}, ...) matches "
             f"a scan ({', '.join(scan.id for scan in scans[:3])}, ...). Write the IDs as the scans "
-            f"have them, or name another column with --id-column."
+            f"have them, and their sessions too, or name another column with --id-column."
         )
     matched = sorted((scan for scan in scans if scan.id in rows), key=lambda scan: scan.id)
     joined = table.loc[[rows[scan.id] for scan in matched]].set_axis([scan.id for scan in matched])
-    delimiter = table.attrs["delimiter"]
-    joined = joined.apply(
-        lambda cells: cells if cells.name == column else as_values(cells, delimiter)
-    )
+    values, doubtful = as_values(joined.drop(columns=column), table.attrs["delimiter"])
+    joined[values.columns] = values
     if any(scan.session for scan in matched) and not _named(table, [SESSION]):
         joined[SESSION] = [scan.session for scan in matched]
 
-    people = pd.Series([_person_of(scan) for scan in matched], joined.index)
-    # A second column of IDs, in which most values are still different, names people.
-    others = [joined[name] for name in _named(table, _PERSON_NAMES) if name != column]
-    for cells in others:
-        if people.is_unique and cells.nunique() > 3:
-            people = cells.fillna(people)
+    people = _people(matched, joined, column)
     person = None if people.is_unique else PERSON
     if person:
         joined[person] = people
@@ -174,4 +182,5 @@ def join_participants(
         person,
         [scan.id for scan in scans if scan.id not in rows],
         [name for name in table[column].unique() if name not in used],
+        doubtful,
     )

@@ -1,39 +1,17 @@
-"""Streamline files, and the traces made from them."""
+"""The traces made from streamlines, and the .trk files of simulated subjects."""
 
-import struct
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
-from nibabel.streamlines.tractogram_file import DataError, HeaderError, HeaderWarning
 from numpy.typing import NDArray
 from scipy import sparse
 
 from dmri_dcnn.diffusion.bundles import STATIONS, Trace
 from dmri_dcnn.diffusion.scalars import Array
-from dmri_dcnn.errors import UnusableBundleError
 from dmri_dcnn.io.images import Grid
-
-_DAMAGE = (OSError, ValueError, TypeError, struct.error, DataError, HeaderError)
-
-
-def read_streamlines(path: Path) -> tuple[Array, NDArray[np.intp]]:
-    """All points in world mm, one streamline after another, and each streamline's size."""
-    try:
-        with warnings.catch_warnings():
-            # nibabel would go on with a guess, and put the bundle in the wrong place.
-            warnings.filterwarnings("error", ".*vox_to_ras", HeaderWarning)
-            promised = nib.streamlines.load(path, lazy_load=True).header.get("nb_streamlines")
-            lines = nib.streamlines.load(path).streamlines
-    except HeaderWarning as error:
-        raise UnusableBundleError(f"{path} does not say where in space it lies") from error
-    except _DAMAGE as error:
-        raise UnusableBundleError(f"{path} is truncated or damaged ({error})") from error
-    if len(lines) < (promised or 0):
-        raise UnusableBundleError(f"{path} is truncated: {len(lines)} of {promised} streamlines")
-    return lines.get_data(), np.array([len(line) for line in lines], dtype=np.intp)
+from dmri_dcnn.io.tractograms import read_streamlines as read_streamlines
 
 
 def write_trk(path: Path, paths: list[NDArray[np.intp]], grid: Grid) -> None:

@@ -9,12 +9,22 @@ import tomli_w
 
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.atomic import new_file
+from dmri_dcnn.io.conventions import BVEC_CONVENTIONS, TENSOR_FORMATS
 from dmri_dcnn.io.provenance import FORMAT_VERSION, require_known_format
 from dmri_dcnn.io.text import read_text
 
 SETTINGS = "study.toml"
-SOURCES = ("tracula", "profiles")
-_TEXT_SETTINGS = ("participants", "id_column", "suffix", *SOURCES)
+SOURCES = ("tracula", "profiles", "bids", "manifest")
+APPLIES_TO = {
+    "suffix": ("tracula", "profiles", "bids"),
+    "bundles": ("bids",),
+    "bvec_convention": ("tracula", "bids", "manifest"),
+    "tensor_format": ("manifest",),
+}
+"""The kinds of input that each optional setting has a meaning for."""
+
+_CHOICES = {"bvec_convention": [*BVEC_CONVENTIONS], "tensor_format": [*TENSOR_FORMATS]}
+_TEXT_SETTINGS = ("participants", "id_column", *APPLIES_TO, *SOURCES)
 
 _EXCLUSIONS = """
 # Scans or people to leave out altogether, such as ["sub-07"].
@@ -37,6 +47,9 @@ class Study:
     suffix: str | None = None
     exclude: list[str] = field(default_factory=list)
     exclude_bundles: dict[str, list[str]] = field(default_factory=dict)
+    bundles: Path | None = None
+    bvec_convention: str | None = None
+    tensor_format: str | None = None
 
     def scan_folder(self, stage: str, scan: str) -> Path:
         return self.folder / stage / file_name(scan)
@@ -62,6 +75,9 @@ def write_study(study: Study) -> None:
         "participants": shown(study.participants),
         "id_column": study.id_column,
         "suffix": study.suffix,
+        "bundles": study.bundles and shown(study.bundles),
+        "bvec_convention": study.bvec_convention,
+        "tensor_format": study.tensor_format,
     }
     text = tomli_w.dumps({key: value for key, value in settings.items() if value is not None})
     with new_file(study.folder / SETTINGS) as draft:
@@ -101,14 +117,17 @@ def read_study(folder: Path) -> Study:
     kinds = [kind for kind in SOURCES if kind in settings]
     if len(kinds) != 1 or "participants" not in settings:
         raise InputError(f"{path} must name participants, and one of {', '.join(SOURCES)}.")
-    source, participants = (
-        folder / Path(settings.pop(key)).expanduser() for key in (kinds[0], "participants")
-    )
+    for key, value in settings.items():
+        if kinds[0] not in APPLIES_TO.get(key, SOURCES):
+            raise InputError(f"{path}: '{key}' has no meaning for {kinds[0]}. Delete that line.")
+        if value not in _CHOICES.get(key, [value]):
+            raise InputError(f"{path}: write {key} as one of {', '.join(_CHOICES[key])}.")
+    for key in settings.keys() & {*kinds, "participants", "bundles"}:
+        settings[key] = folder / Path(settings[key]).expanduser()
     return Study(
         folder,
         kinds[0],
-        source,
-        participants,
+        settings.pop(kinds[0]),
         **settings,
         exclude=exclude,
         exclude_bundles=by_bundle,

@@ -3,20 +3,26 @@
 import csv
 import difflib
 import io
+import itertools
 import re
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.atomic import new_file
+from dmri_dcnn.io.numerals import decimal_marks, two_faced, with_decimal_points
 from dmri_dcnn.io.text import read_bytes, read_text
 
-MISSING = ("", "n/a", "na", "nan", "null", "#n/a", "n.a.", "<na>", "-", ".", "?")
+MISSING = (
+    *("", "n/a", "na", "nan", "null", "n.a.", "<na>", "-", "--", "\u2013", "\u2014", ".", "?"),
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#null!"),
+)
 
-_DELIMITERS = "\t;,|"
+_DELIMITERS = ("\t;,|", " ")
+_INVISIBLE = re.compile("[\ufeff\u200b]|\x1a\\s*$")
 _HEADER_WITHIN = 50
 
 IsHeader = Callable[[list[str]], bool]
@@ -38,28 +44,42 @@ def find_column(name: str, columns: Iterable[str], source: object) -> str:
     raise InputError(f"{source} has no column '{name}'.{hint} It has: {', '.join(columns)}.")
 
 
+def columns_by_role(columns: Iterable[str], names: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """For each role, the column with the first of its `plain` names that the table has."""
+    present = {plain(column): column for column in columns}
+    found = {role: [present[n] for n in own if n in present] for role, own in names.items()}
+    return {role: own[0] for role, own in found.items() if own}
+
+
+def _rows(path: Path, lines: list[str], first: int, delimiter: str) -> Iterator[list[str]]:
+    """The rows from the header on. One with more cells has shifted, and must not be read."""
+    reader = csv.reader(lines[first:], delimiter=delimiter, skipinitialspace=True)
+    header = next(reader)
+    width = max(index for index, name in enumerate(header, 1) if name.strip())
+    yield header[:width]
+    for row in reader:
+        # Blanks cannot show which cell is empty.
+        short = delimiter == " " and 0 < sum(map(bool, row)) < width
+        if short or (len(row) > width and "".join(row[width:]).strip()):
+            raise InputError(
+                f"{path}, line {first + reader.line_num}: the row does not fit the {width} columns "
+                f"of the header. Name every column, and put quotes around values that contain "
+                f"the separator."
+            )
+        yield row[:width] + [""] * (width - len(row))
+
+
 def _text_cells(path: Path, is_header: IsHeader) -> tuple[pd.DataFrame, str] | None:
-    text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
-    lines = text.split("\n", _HEADER_WITHIN)
-    for number, line in enumerate(lines[:_HEADER_WITHIN]):
-        for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    lines = io.StringIO(_INVISIBLE.sub("", read_text(path)), newline=None).readlines()
+    # Blanks come last, since a title has them too.
+    searches = (itertools.product(range(len(lines[:_HEADER_WITHIN])), own) for own in _DELIMITERS)
+    try:
+        for number, delimiter in itertools.chain(*searches):
+            cells = next(csv.reader([lines[number]], delimiter=delimiter, skipinitialspace=True))
             if is_header([plain(cell) for cell in cells]):
-                try:
-                    table = pd.read_csv(
-                        io.StringIO("\n" * number + "\n".join(lines[number:])),
-                        sep=delimiter,
-                        header=None,
-                        dtype=str,
-                        na_filter=False,
-                        skipinitialspace=True,
-                    )
-                except pd.errors.ParserError as error:
-                    raise InputError(
-                        f"{path} has a row that does not fit its header ({str(error).strip()}). "
-                        f"Put quotes around values that contain the separator."
-                    ) from error
-                return table, delimiter
+                return pd.DataFrame(_rows(path, lines, number, delimiter), dtype=str), delimiter
+    except csv.Error as error:
+        raise InputError(f"{path} is no table ({error}). Look for an unclosed quote.") from error
     return None
 
 
@@ -68,10 +88,11 @@ def _sheet_cells(path: Path, is_header: IsHeader) -> tuple[pd.DataFrame, str] | 
         sheets = pd.read_excel(
             io.BytesIO(read_bytes(path)), None, header=None, dtype=str, na_filter=False
         )
-    except (ValueError, zipfile.BadZipFile) as error:
+    except (ValueError, KeyError, ImportError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is no Excel workbook. Save it again as .xlsx or .csv.") from error
     found = {}
     for name, sheet in sheets.items():
+        sheet = sheet.fillna("")
         for number, cells in enumerate(sheet.head(_HEADER_WITHIN).itertuples(index=False)):
             if name not in found and is_header([plain(cell) for cell in cells]):
                 found[name] = sheet.iloc[number:]
@@ -84,7 +105,11 @@ def _sheet_cells(path: Path, is_header: IsHeader) -> tuple[pd.DataFrame, str] | 
 
 def read_table(path: Path, is_header: IsHeader, expected: str) -> pd.DataFrame:
     """Stripped text cells below the first row whose `plain` names satisfy ``is_header``."""
-    found = (_sheet_cells if path.suffix.lower() == ".xlsx" else _text_cells)(path, is_header)
+    if path.suffix.lower() in (".xls", ".ods", ".numbers", ".sav"):
+        raise InputError(f"{path} is in a format that is not read. Save it as .xlsx or .csv.")
+    found = (_sheet_cells if path.suffix.lower() in (".xlsx", ".xlsm") else _text_cells)(
+        path, is_header
+    )
     if found is None:
         raise InputError(f"{path} has no header row with {expected}.")
     cells, delimiter = found
@@ -102,18 +127,33 @@ def read_table(path: Path, is_header: IsHeader, expected: str) -> pd.DataFrame:
     return table.reset_index(drop=True)
 
 
-def as_values(column: pd.Series, delimiter: str) -> pd.Series:
-    """Text with NaN for missing values, and decimal points in place of decimal commas.
+def without_missing(column: pd.Series) -> pd.Series:
+    """NaN for missing values. Beside a plus, as in amyloid status, a minus is a value."""
+    signs = ("-", "\u2013") if (column == "+").any() else ()
+    return column.mask(column.str.casefold().isin({*MISSING} - {*signs}))
 
-    Where every comma has three digits after it and could as well part thousands, it is left.
+
+def as_values(table: pd.DataFrame, delimiter: str) -> tuple[pd.DataFrame, dict[str, str]]:
+    """Text with NaN for missing values and plain numbers; and by column, a cell that is in doubt.
+
+    1,500 and 1.500 are read as the other numbers of their column tell, or else by the table's.
     """
-    column = column.mask(column.str.casefold().isin(MISSING))
-    commas = column[column.str.contains(",", regex=False, na=False)]
-    if commas.empty or not commas.str.fullmatch(r"[-+]?\d*,\d+([eE][-+]?\d+)?").all():
-        return column
-    if delimiter != ";" and commas.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all():
-        return column
-    return column.str.replace(",", ".", regex=False)
+    table = table.apply(without_missing)
+    marks = {name: decimal_marks(table[name]) for name in table}
+    usual = set().union(*marks.values()) or {"," if delimiter == ";" else "."}
+    doubts = {}
+    for name, own in marks.items():
+        mark = max(own or usual)
+        open_cells = table[name][two_faced(table[name])]
+        # Only its own column is evidence enough that a mark parts thousands.
+        doubtful = open_cells[~open_cells.str.contains(mark, regex=False)]
+        if len(own or usual) > 1:
+            doubtful = open_cells
+        if len(own) != 1 and len(doubtful):
+            doubts[name] = doubtful.iloc[0]
+        else:
+            table[name] = with_decimal_points(table[name], mark)
+    return table, doubts
 
 
 def _inert(text: object) -> object:

@@ -1,6 +1,9 @@
 """TRACULA's subject folders, from FreeSurfer 5.3, 6 and 7.2 onward."""
 
+import logging
 import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +12,11 @@ from dmri_dcnn.diffusion.gradients import voxel_to_world
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.dwi import DwiFiles
 from dmri_dcnn.io.images import Grid, write_image
-from dmri_dcnn.io.scans import Scan
+from dmri_dcnn.io.listing import listing
+from dmri_dcnn.io.scans import Scan, scan_named
 from dmri_dcnn.io.streamlines import write_trk
+from dmri_dcnn.io.text import read_text
+from dmri_dcnn.io.tractograms import BEST_PATH
 from dmri_dcnn.simulation.cohort import Protocol, SimulatedScan
 
 _TRACT_FOLDER = re.compile(r"(?P<name>[^_]+)(_(AS|PP))?_(?P<suffix>avg\d+_[a-z]+_[a-z]+)")
@@ -28,6 +34,8 @@ _MASKS = (
     "dlabel/diff/lowb_brain_mask.nii.gz",
 )
 
+log = logging.getLogger(__name__)
+
 
 def _is_own(path: Path) -> bool:
     """In a copied tree, a full-path link still leads to the original, which may since differ."""
@@ -43,46 +51,101 @@ def _series(subject: Path) -> DwiFiles:
     return DwiFiles(dwi, bval, bvec, max(masks, key=_is_own, default=None))
 
 
-def _tract_folders(subject: Path) -> dict[str, dict[str, Path]]:
-    """Folders by tract and then by suffix. Earlier runs (.v0, .v1, ...) do not match."""
+def tract_run(folder: Path) -> tuple[str, str] | None:
+    """The tract and the suffix of a tract's folder. Earlier runs (.v0, .v1, ...) have none."""
+    if not (match := _TRACT_FOLDER.fullmatch(folder.name)):
+        return None
+    nested = folder.parts[-3:-1] if folder.parent.parent.name.endswith("samp") else ()
+    return match["name"], "/".join([*nested, match["suffix"]])
+
+
+def choose_runs(folders: Iterable[Path], suffix: str | None, subject: str) -> dict[str, Path]:
+    """One subject's folder for each tract."""
     found: dict[str, dict[str, Path]] = {}
-    for pattern in ("dpath/*", "dpath/*samp/*/*"):
-        for folder in sorted(subject.glob(pattern)):
-            if (match := _TRACT_FOLDER.fullmatch(folder.name)) and folder.is_dir():
-                suffix = folder.parent.relative_to(subject / "dpath") / match["suffix"]
-                found.setdefault(match["name"], {})[suffix.as_posix()] = folder
-    return found
-
-
-def _scan(subject: Path, suffix: str | None) -> Scan:
-    bundles, failed = {}, {}
-    for name, folders in _tract_folders(subject).items():
-        if suffix is None and len(folders) > 1:
+    for folder in folders:
+        if (run := tract_run(folder)) and suffix in (None, run[1]):
+            found.setdefault(run[0], {})[run[1]] = folder
+    for name, runs in found.items():
+        if len(runs) > 1:
             raise InputError(
-                f"{subject.name}: {subject / 'dpath'} holds {name} from several runs "
-                f"({', '.join(folders)}). Choose one with init's --suffix, or in study.toml."
+                f"{subject}: {next(iter(runs.values())).parent} holds {name} from several runs "
+                f"({', '.join(runs)}). Choose one with init's --suffix, or in study.toml."
             )
-        if folder := folders.get(suffix or next(iter(folders))):
-            if (folder / "path.pd.trk").is_file():
-                bundles[name] = folder / "path.pd.trk"
-            else:
-                failed[name] = f"TRACULA failed: {folder.name} has no path.pd.trk"
-    session, _, person = subject.name.partition(".long.")
-    return Scan(
-        subject.name, person or None, session if person else None, _series(subject), bundles, failed
+    return {name: runs.popitem()[1] for name, runs in found.items()}
+
+
+def warn_of_mixed_runs(folders: Mapping[str, Iterable[Path]]) -> bool:
+    """Whether the tract folders, given by scan, come from different atlases or registrations."""
+    scans: dict[str, dict[str, None]] = {}
+    for scan, own in folders.items():
+        for _, suffix in filter(None, map(tract_run, own)):
+            scans.setdefault(suffix, {})[scan] = None
+    if len(scans) > 1:
+        log.warning(
+            "The tracts come from different TRACULA releases or settings (%s). Those define a "
+            "tract differently, which can look like a group difference: run them alike, or "
+            "adjust for it with --covariates.",
+            "; ".join(f"{suffix} in {listing(list(own), 4)}" for suffix, own in scans.items()),
+        )
+    return len(scans) > 1
+
+
+def _time_points(root: Path) -> dict[str, str]:
+    """Each time point's base, from the lists that recon-all -base leaves."""
+    lists = sorted(root.glob("*/base-tps"))
+    return {name: path.parent.name for path in lists for name in read_text(path).split()}
+
+
+def visits(names: Collection[str], root: Path) -> list[Scan]:
+    """The scans among the subject folders of ``root``, with their people.
+
+    A longitudinal base is no scan. Nor is a time point's cross-sectional run, beside its
+    longitudinal one: that would be the same images twice.
+    """
+    bases = _time_points(root)
+    scans = [Scan(name, bases[name], name) if name in bases else scan_named(name) for name in names]
+    others = {part for name in names if ".long." in name for part in name.split(".long.")}
+    return [scan for scan in scans if scan.id not in others | ({*bases.values()} - {*bases})]
+
+
+def _with_files(scan: Scan, subject: Path, suffix: str | None, convention: str | None) -> Scan:
+    folders = (
+        folder
+        for pattern in ("dpath/*", "dpath/*samp/*/*")
+        for folder in sorted(subject.glob(pattern))
+        if folder.is_dir()
     )
+    bundles, failed = {}, {}
+    for name, folder in choose_runs(folders, suffix, scan.id).items():
+        # Where the samples were deleted to save space, the best of them still marks the tract.
+        paths = (folder / file for file in ("path.pd.trk", BEST_PATH))
+        if path := next(filter(Path.is_file, paths), None):
+            bundles[name] = path
+        else:
+            failed[name] = f"TRACULA failed: {folder.name} has no path.pd.trk"
+    files = replace(_series(subject), convention=convention)
+    return replace(scan, files=files, bundles=bundles, failed_bundles=failed)
 
 
-def find_scans(root: Path, suffix: str | None = None) -> list[Scan]:
-    """One scan for each subject folder. A longitudinal base holds no scan, and is skipped."""
-    folders = [path for path in sorted(root.iterdir()) if path.is_dir()]
-    subjects = [path for path in folders if (path / "dmri").is_dir() or (path / "dpath").is_dir()]
-    bases = {path.name.partition(".long.")[2] for path in subjects}
-    scans = [_scan(path, suffix) for path in subjects if path.name not in bases]
+def find_scans(root: Path, suffix: str | None = None, convention: str | None = None) -> list[Scan]:
+    """One scan for each subject folder."""
+    names = sorted(
+        {path.parent.name for part in ("dmri", "dpath") for path in root.glob(f"*/{part}/")}
+    )
+    scans = [_with_files(scan, root / scan.id, suffix, convention) for scan in visits(names, root)]
     if not any(scan.bundles for scan in scans):
         raise InputError(
             f"{root} holds no <subject>/dpath/<tract>_{suffix or 'avg*'}/path.pd.trk. Give the "
-            f"folder that holds the subject folders, after trac-all -path has run."
+            f"folder that holds the subject folders, after trac-all -path has run. If only "
+            f"pathstats.byvoxel.txt files were kept, give it as --profiles."
+        )
+    warn_of_mixed_runs({scan.id: [path.parent for path in scan.bundles.values()] for scan in scans})
+    empty = [s.id for s in scans if s.files and not (s.bundles or s.files.dwi.is_file())]
+    if empty and not any(scan.person for scan in scans):
+        log.warning(
+            "There are neither images nor tracts in %s. If those are the bases of a longitudinal "
+            "study, say whose each time point is in a column person_id of the participants table.",
+            listing(empty),
         )
     return scans
 

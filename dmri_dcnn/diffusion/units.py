@@ -1,0 +1,12 @@
+"""The unit of diffusivities that come from other programs."""
+
+import numpy as np
+
+from dmri_dcnn.diffusion.scalars import Array
+
+_TYPICAL_DIFFUSIVITY = 7e-4
+
+
+def unit_factor(typical: Array) -> Array:
+    """The power of 1000 that brings a median diffusivity to mm²/s; tissue leaves no doubt."""
+    return 1000 ** np.round(np.log10(_TYPICAL_DIFFUSIVITY / typical) / 3)

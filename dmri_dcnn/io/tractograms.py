@@ -1,0 +1,141 @@
+"""Read .trk, .tck and .trx files, and TRACULA's best path, into world millimetres."""
+
+import shutil
+import struct
+import tempfile
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from nibabel.affines import apply_affine, voxel_sizes
+from nibabel.orientations import axcodes2ornt, inv_ornt_aff, io_orientation, ornt_transform
+from nibabel.streamlines.tractogram_file import DataError, HeaderError
+from nibabel.streamlines.trk import get_affine_rasmm_to_trackvis
+from numpy.typing import NDArray
+
+from dmri_dcnn.diffusion.scalars import Array
+from dmri_dcnn.errors import UnusableBundleError
+from dmri_dcnn.io.images import Grid
+
+BEST_PATH = "path.map.txt"
+
+Streamlines = tuple[Array, NDArray[np.intp]]
+
+_DAMAGE = (
+    *(OSError, EOFError, ValueError, TypeError, LookupError),
+    *(struct.error, zlib.error, zipfile.BadZipFile, DataError, HeaderError),
+)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    if not path.is_file():
+        raise UnusableBundleError(f"{path} does not exist, or is a broken link")
+    try:
+        yield
+    except _DAMAGE as error:
+        raise UnusableBundleError(f"{path} is truncated or damaged ({error})") from error
+
+
+def _flat(lines: nib.streamlines.ArraySequence) -> Streamlines:
+    counts = np.array([len(line) for line in lines], dtype=np.intp)
+    return lines.get_data().reshape(-1, 3), counts[counts > 0]
+
+
+def trx_groups(path: Path) -> list[str]:
+    """The names of the bundles that one .trx holds; none if it is a single bundle."""
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        members = map(PurePosixPath, archive.namelist())
+        return sorted(member.stem for member in members if member.parent.name == "groups")
+
+
+def _read_trx(path: Path, name: str | None) -> Streamlines:
+    from trx import trx_file_memmap  # It imports DIPY, which is slow.
+
+    # trx-python opens its file for writing, which shared or archived data do not allow.
+    with tempfile.TemporaryDirectory() as folder:
+        copy = shutil.copyfile(path, Path(folder) / "copy.trx")
+        with closing(trx_file_memmap.load(str(copy))) as trx:
+            if name in trx.groups:
+                return _flat(trx.streamlines[np.array(trx.groups[name], dtype=np.intp)])
+            return _flat(trx.streamlines)
+
+
+def _placed_by_image(path: Path, stored: Array, header: dict[str, Any], grid: Grid) -> Array:
+    """An old .trk gives only the order of its axes; it can lie on no grid but the scan's."""
+    order = axcodes2ornt(header["voxel_order"].decode().upper())
+    turn = ornt_transform(io_orientation(grid.affine), order)
+    affine = grid.affine @ inv_ornt_aff(turn, grid.shape)
+    shape = np.array(grid.shape)[np.argsort(turn[:, 0])]
+    if (shape != header["dimensions"]).any() or not np.allclose(
+        voxel_sizes(affine), header["voxel_sizes"], atol=0.01
+    ):
+        raise UnusableBundleError(
+            f"{path} does not say where in space it lies, and its grid "
+            f"{tuple(header['dimensions'].tolist())} is not the scan's; convert it to .tck with "
+            f"the image that it was tracked on"
+        )
+    return apply_affine(affine, stored / header["voxel_sizes"] - 0.5)
+
+
+def _is_tractseg_legacy(header: dict[str, Any], grid: Grid) -> bool:
+    """TractSeg's trk_legacy lacks the half-voxel shift. Its affine has no signs and no offset."""
+    stripped = np.abs(grid.affine)
+    stripped[:3, 3] = 0
+    return (
+        tuple(header["dimensions"]) == tuple(grid.shape)
+        and np.allclose(header["voxel_to_rasmm"], stripped, atol=1e-3)
+        and not np.allclose(grid.affine, stripped, atol=1e-3)
+    )
+
+
+def _read_trk_or_tck(path: Path, grid: Grid | None) -> Streamlines:
+    # nibabel only warns of what a header lacks, and goes on with a guess.
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        promised = nib.streamlines.load(path, lazy_load=True).header.get("nb_streamlines") or 0
+        file = nib.streamlines.load(path)
+    guesses = " ".join(str(warning.message) for warning in caught)
+    points, counts = _flat(file.streamlines)
+    if len(counts) < promised:
+        raise UnusableBundleError(f"{path} is truncated: {len(counts)} of {promised} streamlines")
+    if not isinstance(file, nib.streamlines.TrkFile):
+        return points, counts
+    unplaced = "vox_to_ras" in guesses
+    if unplaced and (grid is None or "Voxel order" in guesses):
+        raise UnusableBundleError(
+            f"{path} does not say where in space it lies; convert it to .tck with the image that "
+            f"it was tracked on"
+        )
+    if grid and unplaced:
+        stored = apply_affine(get_affine_rasmm_to_trackvis(file.header), points)
+        points = _placed_by_image(path, stored, file.header, grid)
+    elif grid and _is_tractseg_legacy(file.header, grid):
+        points = points + file.header["voxel_to_rasmm"][:3, :3].sum(1) / 2
+    return points, counts
+
+
+def read_best_path(path: Path) -> Array:
+    """Voxel indices (points, 3) in the scan. A longitudinal run adds three columns of the base."""
+    with _reading(path), warnings.catch_warnings(action="ignore"):
+        return np.loadtxt(path, usecols=(0, 1, 2), ndmin=2)
+
+
+def read_streamlines(path: Path, grid: Grid | None = None, name: str | None = None) -> Streamlines:
+    """All points in world mm, one streamline after another, and each streamline's size.
+
+    The scan's ``grid`` places files that do not place themselves; ``name`` picks a .trx's group.
+    """
+    with _reading(path):
+        if path.name == BEST_PATH and grid:
+            indices = read_best_path(path)
+            return apply_affine(grid.affine, indices), np.array([len(indices)])
+        if path.suffix.lower() == ".trx":
+            return _read_trx(path, name)
+        return _read_trk_or_tck(path, grid)
