@@ -53,10 +53,11 @@ def columns_by_role(columns: Iterable[str], names: Mapping[str, Sequence[str]]) 
 
 def _rows(path: Path, lines: list[str], first: int, delimiter: str) -> Iterator[list[str]]:
     """The rows from the header on. One with more cells has shifted, and must not be read."""
-    reader = csv.reader(lines[first:], delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader([*lines[first:], "\n", "\n"], delimiter=delimiter, skipinitialspace=True)
     header = next(reader)
     width = max(index for index, name in enumerate(header, 1) if name.strip())
     yield header[:width]
+    row: list[str] = []
     for row in reader:
         # Blanks cannot show which cell is empty.
         short = delimiter == " " and 0 < sum(map(bool, row)) < width
@@ -67,6 +68,8 @@ def _rows(path: Path, lines: list[str], first: int, delimiter: str) -> Iterator[
                 f"the separator."
             )
         yield row[:width] + [""] * (width - len(row))
+    if row:
+        raise csv.Error("it ends inside a value")  # The empty lines added above went into it.
 
 
 def _text_cells(path: Path, is_header: IsHeader) -> tuple[pd.DataFrame, str] | None:

@@ -16,8 +16,9 @@ def read_bytes(path: Path) -> bytes:
 
 def read_text(path: Path) -> str:
     encodings = ["utf_8", "utf_16", "cp1252"]
+    # With next to nothing to score, the first that fits wins. Scored, UTF-8 can lose to cp1252.
     text = charset_normalizer.from_bytes(
-        read_bytes(path), threshold=1, cp_isolation=encodings
+        read_bytes(path), steps=1, chunk_size=1, threshold=1, cp_isolation=encodings
     ).best()
     if text is None:
         raise InputError(f"{path} is not a text file. Save it as UTF-8 text.")
