@@ -144,6 +144,9 @@ def create_study(study: Study, *, force: bool = False) -> Cohort:
         raise InputError(
             f"{study.folder} already holds a study. Edit its {SETTINGS}, or pass --force."
         )
+    if study.kind == "bids" and study.bundles is None:
+        # Written down, so that a pipeline which is run later does not change the study.
+        study = replace(study, bundles=bids.find_bundles(study.source))
     cohort = open_cohort(study)
     write_study(study)
     participants = cohort.participants

@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+from dmri_dcnn.io.conventions import BVEC_CONVENTIONS
 from dmri_dcnn.io.dwi import DwiFiles
 from dmri_dcnn.pipelines.fit_tensors import describe_tensors, tensor_job
 from dmri_dcnn.pipelines.settings import GradientSettings, TensorSettings
@@ -18,4 +19,5 @@ def fit_scan(files: DwiFiles, settings: GradientSettings, out: Path, *, force: b
         from dmri_dcnn.pipelines.fit_odfs import describe_odfs, odf_job  # DIPY is slow to import
 
         describe_odfs([odf_job(files, settings, out).result(force=force)])
+    log.info("Gradients were read in %s.", BVEC_CONVENTIONS[files.axes])
     log.info("Results are in %s.", out)

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -56,26 +57,22 @@ def _series(folder: Path) -> tuple[Path, list[Path]]:
         raise InputError(
             f"{folder} holds no sub-*/[ses-*/]dwi/*_dwi.nii.gz. Give QSIPrep's output folder."
         )
-    log.warning(
-        "No series in %s is named desc-preproc. They are used as they are, without correction "
-        "of motion or eddy currents.",
-        folder,
-    )
     return folder, series
 
 
-def _tractograms(root: Path, person: str = "sub-*") -> list[Path]:
-    folders = sorted({*root.glob(person), *root.glob(f"{person}_*")})
-    files = (files_below(path) if path.is_dir() else [path] for path in folders)
-    return [path for own in files for path in own if is_tractogram(path)]
+def _tractograms(root: Path, person: str = "sub-*") -> Iterator[Path]:
+    for path in sorted({*root.glob(person), *root.glob(f"{person}_*")}):
+        yield from filter(is_tractogram, files_below(path) if path.is_dir() else [path])
 
 
-def _bundle_root(folder: Path, root: Path) -> Path | None:
-    """Only folders of the same data set are searched: others may have the same IDs."""
+def find_bundles(folder: Path) -> Path | None:
+    """The derivatives with streamlines. Other data sets may reuse the IDs, and do not count."""
+    root = _series(folder)[0]
     near = {*_derivatives(folder), *_derivatives(root)}
     if root.parent.name == "derivatives":
         near |= {*_derivatives(root.parent)}
-    return _only([path for path in sorted(near) if _tractograms(path)], "streamlines", "--bundles")
+    holding = [path for path in sorted(near) if any(_tractograms(path))]
+    return _only(holding, "streamlines", "--bundles")
 
 
 def _companion(series: Path, root: Path, extension: str) -> Path:
@@ -127,6 +124,12 @@ def find_scans(
 ) -> list[Scan]:
     """One scan per subject and session. ``suffix``, such as acq-64dir, picks among series."""
     root, found = _series(folder)
+    if not any("_desc-preproc_" in path.name for path in found):
+        log.warning(
+            "No series in %s is named desc-preproc. They are used as they are, without "
+            "correction of motion or eddy currents.",
+            root,
+        )
     visits: dict[tuple[str, str], list[Path]] = defaultdict(list)
     for path in found:
         if {*(suffix or "dwi").split("_")} <= {*path.name.partition(".nii")[0].split("_")}:
@@ -134,12 +137,12 @@ def find_scans(
             visits[relative.parts[0], entities(relative).get("ses", "")].append(path)
     if not visits:
         raise InputError(f"No series in {root} has '{suffix}' in its name. Correct the suffix.")
-    if bundles and not (bundles.is_dir() and _tractograms(bundles)):
+    if bundles and not (bundles.is_dir() and any(_tractograms(bundles))):
         raise InputError(
             f"{bundles} holds no .trk, .tck or .trx file below a folder sub-*. Give the folder "
             f"that holds the subjects' folders of bundles."
         )
-    bundles = bundles or _bundle_root(folder, root)
+    bundles = bundles or find_bundles(folder)
     sessions = Counter(person for person, _ in visits)
     scans = []
     for (person, session), (series, *others) in visits.items():

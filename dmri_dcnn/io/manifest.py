@@ -11,6 +11,7 @@ from dmri_dcnn.io.conventions import BVEC_CONVENTIONS, TENSOR_FORMATS
 from dmri_dcnn.io.dwi import DwiFiles
 from dmri_dcnn.io.fitted_tensors import TensorFile
 from dmri_dcnn.io.folders import files_below
+from dmri_dcnn.io.listing import listing
 from dmri_dcnn.io.participants import PERSON_NAMES, SESSION_NAMES
 from dmri_dcnn.io.scans import Scan, scan_named
 from dmri_dcnn.io.tables import columns_by_role, read_table, without_missing
@@ -26,6 +27,7 @@ _PATHS = {
 }
 _COLUMNS = _PATHS | {
     "id": (*PERSON_NAMES, "id"),
+    "person": ("personid", "person"),
     "session": SESSION_NAMES,
     "bvec_convention": ("bvecconvention",),
     "tensor_format": ("tensorformat",),
@@ -106,6 +108,16 @@ def _require_distinct(scans: list[Scan], path: Path) -> None:
                 )
 
 
+def _warn_of_shared_bundles(scans: list[Scan]) -> None:
+    """One atlas may serve all scans, if they share a space; a few that share are a slip."""
+    people: dict[frozenset[Path], set[str]] = {}
+    for scan in filter(lambda scan: scan.bundles, scans):
+        people.setdefault(frozenset(scan.bundles.values()), set()).add(scan.person or scan.id)
+    for own in people.values():
+        if len(own) > 1 and len(people) > 1:
+            log.warning("%s have the same bundle files. Check the manifest.", listing(sorted(own)))
+
+
 def find_scans(
     path: Path, convention: str | None = None, tensor_format: str | None = None
 ) -> list[Scan]:
@@ -128,9 +140,12 @@ def find_scans(
         if "id" not in row:
             raise InputError(f"{path}: data row {number + 1} has no participant_id. Fill it in.")
         scan = scan_named(row["id"], row.get("session", ""))
+        if row.get("person") and columns["person"] != columns["id"]:
+            scan = replace(scan, person=row["person"])
         try:
             scans.append(_with_files(scan, row, path.parent))
         except InputError as error:
             raise InputError(f"{path}, {scan.id}: {error}") from error
     _require_distinct(scans, path)
+    _warn_of_shared_bundles(scans)
     return scans

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -138,6 +139,13 @@ def _people(scans: Sequence[Scan], joined: pd.DataFrame, id_column: str) -> pd.S
     return people
 
 
+def _is_header(id_names: Sequence[str], row: list[str]) -> bool:
+    found = {*id_names} & {*row}
+    # 'patient' is also a group, in a row of data.
+    is_data = found == {"patient"} and any(re.fullmatch(r"(sub)?\d+", cell) for cell in row)
+    return bool(found) and sum(map(bool, row)) > 1 and not is_data
+
+
 def join_participants(
     path: Path, scans: Sequence[Scan], id_column: str | None = None
 ) -> Participants:
@@ -147,9 +155,7 @@ def join_participants(
         f"a column '{id_column or 'participant_id'}' and at least one other. Name the column of "
         f"IDs with --id-column"
     )
-    table = read_table(
-        path, lambda row: sum(map(bool, row)) > 1 and not {*names}.isdisjoint(row), expected
-    )
+    table = read_table(path, partial(_is_header, names), expected)
     spellings = {
         _without_zeros(name)
         for scan in scans

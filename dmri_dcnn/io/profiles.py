@@ -1,6 +1,7 @@
 """Along-tract profiles from other programs, as sequences."""
 
 import logging
+import re
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,14 @@ def _one_row_per_node(table: pd.DataFrame, path: Path) -> pd.DataFrame:
             f"{row['bundle']}. Keep one, or tell visits apart in a column sessionID."
         )
     return table.reset_index(drop=True)
+
+
+def _require_one_spelling(table: pd.DataFrame, path: Path) -> None:
+    """Two spellings of a bundle would each be tested, on a part of the cohort."""
+    seen: dict[str, str] = {}
+    for name in table["bundle"].unique():
+        if (other := seen.setdefault(re.sub(r"[\s_]", "", name.casefold()), name)) != name:
+            raise InputError(f"{path} has the bundles '{other}' and '{name}'. Spell them alike.")
 
 
 def _typical(values: pd.Series, table: pd.DataFrame) -> pd.Series:
@@ -95,6 +104,7 @@ def read_profiles(
 ) -> tuple[list[Scan], list[BundleSequences]]:
     """The scans in a table or folder, and each bundle's sequences with NaN at unusable nodes."""
     found, table = find_profiles(path, suffix).read()
+    _require_one_spelling(table, path)
     table = _one_row_per_node(table, path)
     kind, points, fa = _points(table, path)
     if "measured" in table:

@@ -98,7 +98,8 @@ def read_study(folder: Path) -> Study:
         settings = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from error
-    require_known_format(settings.pop("format_version", FORMAT_VERSION), path)
+    version = str(settings.pop("format_version", FORMAT_VERSION))
+    require_known_format(int(version) if version.isdecimal() else version, path)
     exclude, by_bundle = settings.pop("exclude", []), settings.pop("exclude_bundles", {})
     if not (
         _is_names(exclude)
@@ -117,6 +118,7 @@ def read_study(folder: Path) -> Study:
     kinds = [kind for kind in SOURCES if kind in settings]
     if len(kinds) != 1 or "participants" not in settings:
         raise InputError(f"{path} must name participants, and one of {', '.join(SOURCES)}.")
+    settings |= {key: settings[key].casefold() for key in settings.keys() & _CHOICES}
     for key, value in settings.items():
         if kinds[0] not in APPLIES_TO.get(key, SOURCES):
             raise InputError(f"{path}: '{key}' has no meaning for {kinds[0]}. Delete that line.")

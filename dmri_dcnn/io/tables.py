@@ -22,7 +22,7 @@ MISSING = (
 )
 
 _DELIMITERS = ("\t;,|", " ")
-_INVISIBLE = re.compile("[\ufeff\u200b]|\x1a\\s*$")
+_INVISIBLE = re.compile("[\0\ufeff\u200b]|\x1a\\s*$")
 _HEADER_WITHIN = 50
 
 IsHeader = Callable[[list[str]], bool]
@@ -51,12 +51,17 @@ def columns_by_role(columns: Iterable[str], names: Mapping[str, Sequence[str]]) 
     return {role: own[0] for role, own in found.items() if own}
 
 
-def _rows(path: Path, lines: list[str], first: int, delimiter: str) -> Iterator[list[str]]:
+def _as_seen(text: str) -> str:
+    """Names that look the same must be the same."""
+    return _INVISIBLE.sub("", text).replace("\u00a0", " ")
+
+
+def _rows(path: Path, lines: list[str], first: int, delimiter: str) -> Iterator[tuple[str, ...]]:
     """The rows from the header on. One with more cells has shifted, and must not be read."""
     reader = csv.reader([*lines[first:], "\n", "\n"], delimiter=delimiter, skipinitialspace=True)
     header = next(reader)
     width = max(index for index, name in enumerate(header, 1) if name.strip())
-    yield header[:width]
+    yield tuple(header[:width])
     row: list[str] = []
     for row in reader:
         # Blanks cannot show which cell is empty.
@@ -67,13 +72,14 @@ def _rows(path: Path, lines: list[str], first: int, delimiter: str) -> Iterator[
                 f"of the header. Name every column, and put quotes around values that contain "
                 f"the separator."
             )
-        yield row[:width] + [""] * (width - len(row))
+        # Tuples, because the garbage collector would keep going over a million lists.
+        yield tuple(row[:width] + [""] * (width - len(row)))
     if row:
         raise csv.Error("it ends inside a value")  # The empty lines added above went into it.
 
 
 def _text_cells(path: Path, is_header: IsHeader) -> tuple[pd.DataFrame, str] | None:
-    lines = io.StringIO(_INVISIBLE.sub("", read_text(path)), newline=None).readlines()
+    lines = io.StringIO(_as_seen(read_text(path)), newline=None).readlines()
     # Blanks come last, since a title has them too.
     searches = (itertools.product(range(len(lines[:_HEADER_WITHIN])), own) for own in _DELIMITERS)
     try:
@@ -95,7 +101,7 @@ def _sheet_cells(path: Path, is_header: IsHeader) -> tuple[pd.DataFrame, str] | 
         raise InputError(f"{path} is no Excel workbook. Save it again as .xlsx or .csv.") from error
     found = {}
     for name, sheet in sheets.items():
-        sheet = sheet.fillna("")
+        sheet = sheet.fillna("").map(_as_seen)
         for number, cells in enumerate(sheet.head(_HEADER_WITHIN).itertuples(index=False)):
             if name not in found and is_header([plain(cell) for cell in cells]):
                 found[name] = sheet.iloc[number:]

@@ -63,8 +63,13 @@ def choose_runs(folders: Iterable[Path], suffix: str | None, subject: str) -> di
     """One subject's folder for each tract."""
     found: dict[str, dict[str, Path]] = {}
     for folder in folders:
-        if (run := tract_run(folder)) and suffix in (None, run[1]):
-            found.setdefault(run[0], {})[run[1]] = folder
+        if not (run := tract_run(folder)) or suffix not in (None, run[1]):
+            continue
+        if (other := found.setdefault(run[0], {}).setdefault(run[1], folder)) != folder:
+            raise InputError(
+                f"Both {other} and {folder} hold {run[0]} of {subject}. Keep one, or give "
+                f"each scan's folder a name of its own."
+            )
     for name, runs in found.items():
         if len(runs) > 1:
             raise InputError(

@@ -110,3 +110,12 @@ def test_raw_series_inherit_their_tables_and_draw_a_warning(tmp_path, caplog):
 def test_folder_without_series(tmp_path):
     with pytest.raises(InputError, match="Give QSIPrep's output folder"):
         find_scans(tmp_path)
+
+
+def test_a_later_pipeline_does_not_change_the_study(tmp_path):
+    root = tmp_path / "derivatives"
+    qsiprep(root / "qsiprep", "sub-1", "1")
+    bundle = pyafq(root / "afq", "sub-1", "1")
+    init(tmp_path / "s", "bids", tmp_path, participants(tmp_path, ["sub-1"]))
+    write(root / "tractseg" / "sub-1" / "TOM_trackings" / "CA.tck", "")
+    assert open_cohort(read_study(tmp_path / "s")).scans[0].bundles == {"LeftArcuate": bundle}

@@ -67,6 +67,15 @@ def test_one_missing_file_fails_one_scan_and_rows_name_their_own_convention(tmp_
     np.testing.assert_allclose(stored_tensor(study / "tensors" / "a"), TENSOR, atol=1e-8)
 
 
+def test_people_are_named_and_only_strangers_sharing_bundles_are_warned_of(tmp_path, caplog):
+    for folder in "xy":
+        write(tmp_path / folder / "cst.tck", "")
+    text = "subject,person_id,tensor,bundles\na,p,a.nii,x\nb,p,b.nii,x\nc,q,c.nii,y\nd,r,d.nii,y"
+    scans = find_scans(write(tmp_path / "scans.csv", text), tensor_format="fsl")
+    assert [scan.person for scan in scans] == list("ppqr")
+    assert caplog.messages == ["q, r have the same bundle files. Check the manifest."]
+
+
 def save_tensors(path, order, signs=(1, 1, 1), axes="LPS", *, scale=1, shape=(4, 4, 4, 1)):
     data = np.tile((scale * TENSOR * np.outer(signs, signs))[ORDERS[order]], shape)
     return save_image(path, data, affine_for(axes, data.shape))

@@ -146,6 +146,7 @@ def test_six_components_are_read_by_name(tmp_path):
         (lambda table: table.assign(fa=1000 * table["fa"]), "is no FA"),
         (lambda table: table.assign(fa=table["md"]), "is no FA"),
         (lambda table: table.assign(rd="low"), "column 'rd' holds 'low' in data row 1"),
+        (lambda table: pd.concat([table, table.assign(tractID="cst left")]), "Spell them alike"),
         (lambda table: table.assign(dxx=1e-3), "lacks dxy"),
         (lambda table: table.drop(columns=["fa", "ad", "rd"]), "too few measures"),
         (lambda table: table.drop(columns="nodeID"), "subjectID, tractID, nodeID"),
@@ -251,3 +252,17 @@ def test_averages_are_used_for_everyone_or_no_one(tmp_path):
     path = write_pathstats(tmp_path, "b", ramp(9))
     write(path, "\n".join(" ".join(line.split()[:7]) for line in path.read_text().splitlines()))
     np.testing.assert_allclose(read_profiles(tmp_path)[1][0].fa, [0.9 * ramp(9)[:, 3]] * 2)
+
+
+def test_pathstats_of_different_people_are_never_taken_for_one_scan(tmp_path):
+    for person in "ab":
+        write_pathstats(tmp_path / person, "visit1", ramp(9))
+    with pytest.raises(InputError, match="a name of its own"):
+        read_profiles(tmp_path)
+
+
+def test_missing_bundle_changes_the_group_sizes_of_that_bundle_only(tmp_path):
+    table = pd.concat([long_table(), long_table().assign(tractID="AF")[NODES:]])
+    study = study_of(tmp_path, save(tmp_path / "table.csv", table))
+    results, _ = analyse(study, "--group", "group", "--test", "profile", verb="permtest")
+    assert results[["n_a", "n_b"]].T.to_dict("list") == {"AF": [3, 4], "CST_left": [4, 4]}

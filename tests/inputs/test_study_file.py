@@ -27,10 +27,14 @@ def cohort_with(folder, text):
 
 
 def test_exclusions_in_a_file_saved_by_notepad(folder):
-    text = START + 'exclude = ["1"]\n[exclude_bundles]\nSUB-02 = ["lh.cst"]\n'
+    text = (
+        START
+        + 'bvec_convention = "Voxel"\nexclude = ["1"]\n[exclude_bundles]\nSUB-02 = ["lh.cst"]\n'
+    )
     cohort = cohort_with(folder, "\ufeff" + text.replace("\n", "\r\n"))
     assert [scan.id for scan in cohort.scans] == IDS[1:]
     assert list(cohort.scans[0].bundles) == ["rh.cst"]
+    assert cohort.scans[0].files.axes == "voxel"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """TRACULA's trees, through the command."""
 
+import json
 import shutil
 
 import nibabel as nib
@@ -16,6 +17,7 @@ from tests.inputs.builders import (
     init,
     participants,
     save_bundle,
+    save_image,
     sequences,
     tracts_of,
     write,
@@ -129,6 +131,20 @@ def test_failed_missing_empty_and_misplaced_tracts_cost_one_bundle_each(tmp_path
     assert "no streamlines" in found["cc.genu"].left_out["sub-003"]
     assert found["cc.genu"].left_out["sub-004"].startswith("100% of")
     assert "sub-004: partly outside the image or mask: cc.genu (100%)" in log
+
+
+def test_share_outside_the_mask_is_recorded_and_follows_the_mask(tmp_path, subjects):
+    run(tmp_path)
+    path = next(subjects[0].glob("dlabel/diff/*"))
+    image = nib.load(path)
+    mask = image.get_fdata()
+    mask[:, :, :11] = 0  # Below z = -13 mm: the lowest quarter or so of the tract.
+    save_image(path, mask, image.affine)
+    _, log = sequences(tmp_path / "study")
+    record = json.loads((tmp_path / "study" / "bundles" / "sub-001" / "record.json").read_text())
+    below = np.mean(np.vstack(tracts_of(subjects[0])["lh.cst"])[:, 2] < -13.5)
+    assert record["outside_share"]["lh.cst"] == pytest.approx(below, abs=0.05)
+    assert "sub-001: partly outside the image or mask: lh.cst" in log
 
 
 def test_changed_tract_is_traced_again(tmp_path, subjects, reference):
