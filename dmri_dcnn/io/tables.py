@@ -9,6 +9,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from dmri_dcnn.errors import InputError
@@ -56,12 +57,12 @@ def _as_seen(text: str) -> str:
     return _INVISIBLE.sub("", text).replace("\u00a0", " ")
 
 
-def _rows(path: Path, lines: list[str], first: int, delimiter: str) -> Iterator[tuple[str, ...]]:
+def _rows(path: Path, lines: list[str], first: int, delimiter: str) -> Iterator[list[str]]:
     """The rows from the header on. One with more cells has shifted, and must not be read."""
     reader = csv.reader([*lines[first:], "\n", "\n"], delimiter=delimiter, skipinitialspace=True)
     header = next(reader)
     width = max(index for index, name in enumerate(header, 1) if name.strip())
-    yield tuple(header[:width])
+    yield header[:width]
     row: list[str] = []
     for row in reader:
         # Blanks cannot show which cell is empty.
@@ -72,8 +73,7 @@ def _rows(path: Path, lines: list[str], first: int, delimiter: str) -> Iterator[
                 f"of the header. Name every column, and put quotes around values that contain "
                 f"the separator."
             )
-        # Tuples, because the garbage collector would keep going over a million lists.
-        yield tuple(row[:width] + [""] * (width - len(row)))
+        yield row[:width] + [""] * (width - len(row))
     if row:
         raise csv.Error("it ends inside a value")  # The empty lines added above went into it.
 
@@ -127,13 +127,14 @@ def read_table(path: Path, is_header: IsHeader, expected: str) -> pd.DataFrame:
     names = [header[index] for index in named]
     if twice := {name for name in names if names.count(name) > 1}:
         raise InputError(f"{path} has two columns named '{min(twice)}'. Rename one.")
-    table = cells.iloc[1:, named].set_axis(names, axis=1).apply(lambda column: column.str.strip())
+    body = np.frompyfunc(str.strip, 1, 1)(cells.iloc[1:, named].to_numpy(object))
     # Tables joined end to end repeat their header.
-    table = table[(table != "").any(axis=1) & (table != names).any(axis=1)]
+    kept = (body != "").any(1) & (body != np.array(names, dtype=object)).any(1)
+    table = pd.DataFrame(body[kept], columns=names, dtype=str)
     if table.empty:
         raise InputError(f"{path} has a header but no rows. Export it again.")
     table.attrs["delimiter"] = delimiter
-    return table.reset_index(drop=True)
+    return table
 
 
 def without_missing(column: pd.Series) -> pd.Series:
