@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from dipy.workflows.reconst import ReconstDtiFlow
 
 from dmri_dcnn.diffusion.scalars import to_matrices
 from dmri_dcnn.errors import InputError
@@ -92,6 +93,18 @@ def test_each_writers_order_and_axes(tmp_path, writer, axes):
     order, shape = (writer, (4, 4, 4, 1)) if writer in ORDERS else ("nifti", (4, 4, 4, 1, 1))
     path = save_tensors(tmp_path / "t.nii", order, signs, axes, shape=shape)
     assert_true_tensors(TensorFile(path, writer))
+
+
+@pytest.mark.parametrize(("nifti_tensor", "writer"), [(True, "dipy"), (False, "fsl")])
+def test_tensors_as_dipys_command_writes_them(tmp_path, nifti_tensor, writer):
+    files = save_series(tmp_path / "dwi", "RAS")
+    mask = save_image(tmp_path / "mask.nii", np.ones((3, 3, 3)), affine_for("RAS", (3, 3, 3)))
+    paths = map(str, (*files, mask))
+    ReconstDtiFlow().run(
+        *paths, save_metrics=["tensor"], nifti_tensor=nifti_tensor, out_dir=str(tmp_path)
+    )
+    components = read_tensors(TensorFile(tmp_path / "tensors.nii.gz", writer))[0]
+    assert np.abs(to_matrices(components) - TENSOR).max() < 1e-8
 
 
 def test_tensors_follow_the_convention_of_the_bvecs_they_were_fitted_with(tmp_path):
