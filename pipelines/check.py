@@ -10,10 +10,19 @@ import numpy as np
 from dmri_dcnn.diffusion.protocols import Acquisition, sort_protocols
 from dmri_dcnn.diffusion.sequences import fill_missing
 from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.provenance import Record
+from dmri_dcnn.io.scans import Scan
 from dmri_dcnn.io.study import SETTINGS, Study
 from dmri_dcnn.io.tables import find_column
 from dmri_dcnn.pipelines.check_scan import Findings, Problem, check_scan
-from dmri_dcnn.pipelines.cohort import EXCLUDED, Cohort, design_for, join_cohort, open_cohort
+from dmri_dcnn.pipelines.cohort import (
+    EXCLUDED,
+    Cohort,
+    design_for,
+    find_scans,
+    join_cohort,
+    open_cohort,
+)
 from dmri_dcnn.pipelines.flags import protocols_message
 from dmri_dcnn.pipelines.nuisance import confounding, scan_measures
 from dmri_dcnn.pipelines.scan_columns import with_scan_columns
@@ -30,7 +39,6 @@ def _open(study: Study, found: Findings) -> Cohort | None:
     with found.attempt():
         cohort = open_cohort(valid)
     if cohort is None:
-        found.warn("The scans themselves cannot be checked until that is put right.")
         return None
     for name in study.exclude:
         with found.attempt():
@@ -83,6 +91,20 @@ def _check_protocols(scans: dict[str, Acquisition], data: str, found: Findings) 
     return {scan: name for name, members in protocols.items() for scan in members}
 
 
+def _check_scans(
+    scans: list[Scan], data: str, settings: TensorSettings, jobs: int | None, found: Findings
+) -> dict[str, Record]:
+    """Returns each scan's protocol and motion."""
+    checked = run_all(partial(check_scan, settings, data), scans, jobs, "Checking scans")
+    by_scan = {scan.id: own for scan, own in zip(scans, checked, strict=True)}
+    found.problems += [problem for own in checked for problem in own.problems]
+    acquired = {scan: own.acquisition for scan, own in by_scan.items() if own.acquisition}
+    return {
+        scan: {"protocol": protocol, "motion": by_scan[scan].motion}
+        for scan, protocol in _check_protocols(acquired, data, found).items()
+    }
+
+
 def _check_question(study: Study, cohort: Cohort, question: Question, found: Findings) -> None:
     known = len(found.problems)
     for name in (*question.columns, *question.categorical, *question.continuous):
@@ -103,21 +125,18 @@ def check_study(
 ) -> tuple[int, list[Problem]]:
     """The number of scans checked, and the problems with the errors first."""
     found = Findings()
-    if (cohort := _open(study, found)) is None:
-        return 0, found.problems
-    _check_membership(cohort, found)
-    if study.kind != "profiles":
-        checked = run_all(partial(check_scan, settings, data), cohort.scans, jobs, "Checking scans")
-        by_scan = {scan.id: own for scan, own in zip(cohort.scans, checked, strict=True)}
-        found.problems += [problem for own in checked for problem in own.problems]
-        acquired = {scan: own.acquisition for scan, own in by_scan.items() if own.acquisition}
-        measured = {
-            scan: {"protocol": protocol, "motion": by_scan[scan].motion}
-            for scan, protocol in _check_protocols(acquired, data, found).items()
-        }
-        cohort = with_scan_columns(cohort, measured)
-    elif data == "odf":
+    cohort, scans = _open(study, found), []
+    if cohort:
+        scans = cohort.scans
+        _check_membership(cohort, found)
+    elif study.kind != "profiles" and study.source.exists():
+        with found.attempt():  # The table may be all that is wrong.
+            scans = find_scans(study)
+    if not scans:
+        found.warn("The scans themselves cannot be checked until that is put right.")
+    measured = {} if study.kind == "profiles" else _check_scans(scans, data, settings, jobs, found)
+    if study.kind == "profiles" and data == "odf":
         found.fail("Profile tables hold no ODFs. Drop --data odf.")
-    if question:
-        _check_question(study, cohort, question, found)
-    return len(cohort.scans), sorted(found.problems, key=lambda problem: not problem.is_error)
+    if cohort and question:
+        _check_question(study, with_scan_columns(cohort, measured), question, found)
+    return len(scans), sorted(found.problems, key=lambda problem: not problem.is_error)

@@ -14,10 +14,11 @@ from dmri_dcnn.diffusion.sampling import node_weights
 from dmri_dcnn.diffusion.tensors import low_shells
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.dwi import DwiFiles, read_gradients
+from dmri_dcnn.io.fitted_tensors import TensorFile, read_tensors
 from dmri_dcnn.io.images import Grid, grid_of, open_image, read_mask, read_voxels
 from dmri_dcnn.io.motion import read_motion
 from dmri_dcnn.io.scans import Scan
-from dmri_dcnn.io.streamlines import read_streamlines
+from dmri_dcnn.io.tractograms import read_streamlines
 from dmri_dcnn.pipelines.flags import count_flag
 from dmri_dcnn.pipelines.settings import TensorSettings
 
@@ -76,7 +77,7 @@ def _check_gradients(files: DwiFiles, settings: TensorSettings, data: str, found
 def _check_bundles(scan: Scan, grid: Grid, brain: NDArray[np.intp], found: Findings) -> None:
     for name, path in scan.bundles.items():
         with found.attempt(f"{name} will be left out: ", is_error=False):
-            trace = trace_bundle(*read_streamlines(path), grid.affine, grid.shape)
+            trace = trace_bundle(*read_streamlines(path, grid, name), grid.affine, grid.shape)
             if flag := count_flag(scan.id, name, trace.streamlines, trace.distinct):
                 found.warn(f"{name} is {flag.detail}.")
             inside = np.isin(trace.voxels, brain, kind="table")[:, None].astype(float)
@@ -86,22 +87,35 @@ def _check_bundles(scan: Scan, grid: Grid, brain: NDArray[np.intp], found: Findi
                 found.warn(f"{outside:.0%} of {name} lies outside the image or mask.")
 
 
+def _check_tensors(file: TensorFile, dwi: DwiFiles | None, found: Findings) -> None:
+    grid = read_tensors(file)[2]
+    found.acquisition = Acquisition((), 0, grid.voxel_mm)
+    if dwi and not grid.matches(grid_of(open_image(dwi.dwi))):
+        found.fail(f"{file.tensor} is not stored on the grid of {dwi.dwi}. Give only one.")
+
+
 def check_scan(settings: TensorSettings, data: str, scan: Scan) -> Findings:
-    found, files = Findings(f"{scan.id}: "), scan.files
-    if files is None:
-        return found
+    found, files = Findings(f"{scan.id}: "), scan.files or scan.tensors
+    assert files is not None
+    image = files.paths["dwi" if scan.files else "tensor"]
     with found.attempt(is_error=False):
         found.motion = read_motion(scan)
     with found.attempt():
-        _check_gradients(files, settings, data, found)
+        if scan.tensors and data == "tensor":
+            _check_tensors(scan.tensors, scan.files, found)
+        elif scan.files:
+            _check_gradients(scan.files, settings, data, found)
+        else:
+            found.fail("ODFs need its dwi. Add that to the manifest.")
     with found.attempt():
-        grid = grid_of(open_image(files.dwi))
+        grid = grid_of(open_image(image))
         brain = read_mask(None, grid)
         with found.attempt():
             brain = read_mask(files.mask, grid)
         _check_bundles(scan, grid, brain, found)
-        # Any voxel takes the whole file to read, which finds one that is cut short.
-        signal = read_voxels(files.dwi, brain[:: -(-len(brain) // _SAMPLED_VOXELS)])
-        if not (signal > 0).any():
-            found.fail(f"{files.dwi} holds no signal. Check the image and its mask.")
+        if scan.files:
+            # Any voxel takes the whole file to read, which finds one that is cut short.
+            signal = read_voxels(image, brain[:: -(-len(brain) // _SAMPLED_VOXELS)])
+            if not (signal > 0).any():
+                found.fail(f"{image} holds no signal. Check the image and its mask.")
     return found

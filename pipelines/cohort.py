@@ -83,7 +83,7 @@ def join_cohort(study: Study, found: list[Scan], profiles: list[BundleSequences]
     return Cohort(found, kept, participants, left_out, profiles)
 
 
-def _find_scans(study: Study) -> list[Scan]:
+def find_scans(study: Study) -> list[Scan]:
     if study.kind == "bids":
         return bids.find_scans(study.source, study.bundles, study.suffix, study.bvec_convention)
     if study.kind == "manifest":
@@ -97,7 +97,7 @@ def open_cohort(study: Study) -> Cohort:
     if study.kind == "profiles":
         found, profiles = read_profiles(study.source, study.suffix)
     else:
-        found, profiles = _find_scans(study), []
+        found, profiles = find_scans(study), []
     known = _bundle_names(found, profiles)
     for name in {name for names in study.exclude_bundles.values() for name in names} - {*known}:
         raise InputError(

@@ -1,7 +1,7 @@
 """Run whichever stages a command still needs, so that nothing is computed from stale files."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dmri_dcnn.errors import InputError
@@ -81,7 +81,9 @@ def _archived(study: Study, data: str) -> Prepared | None:
     if study.source.exists() or (record := read_record(folder / RECORD)) is None:
         return None
     log.warning("%s is not there, so the stored sequences are used unchecked.", study.source)
-    cohort = join_cohort(study, [Scan(*visit) for visit in record["scans"]], [])
+    scans = [Scan(*visit) for visit in record["scans"]]
+    longitudinal = record.get("longitudinal", False)
+    cohort = join_cohort(study, [replace(scan, longitudinal=longitudinal) for scan in scans], [])
     return Prepared(with_scan_columns(cohort, record["quality"]), folder / SEQUENCES, record, {})
 
 

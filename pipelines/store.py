@@ -57,6 +57,7 @@ def store_sequences(
     return {
         "bundles": names,
         "scans": [(scan.id, scan.person, scan.session) for scan in cohort.found],
+        "longitudinal": any(scan.longitudinal for scan in cohort.found),
         "quality": {},
         "ends": ends,
         "flags": flags,

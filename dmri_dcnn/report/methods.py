@@ -160,6 +160,11 @@ def _statistics(analysis: Analysis) -> Iterator[str]:
             f"outlying subjects down-weighted; heteroscedasticity-robust scores were then pooled "
             f"over the windows."
         )
+        if analysis.kind == "tensor" and not _is_diagonal(analysis):
+            yield (
+                "Diffusivity and planarity were measured along both the template's and the "
+                "subject's axes, and each window counted by the weaker of the two scores."
+            )
     if options["test"] == "joint":
         share = analysis.record["dcnn_share"]
         yield (

@@ -98,9 +98,12 @@ def test_excluded_scans_are_not_held_against_the_study(study):
     assert check(study, status=0) == "Checked 7 scan(s): 0 error(s), 0 warning(s).\n"
 
 
-def test_an_unreadable_table_says_what_was_not_checked(study):
+def test_an_unreadable_table_does_not_hide_the_faults_of_scans(study):
     (study / "participants.tsv").write_text("nothing\n")
-    assert_lists(check(study, status=1), ("Error", "no header row"), ("cannot be checked",))
+    (dmri(study, "sub-004") / "dwi.nii.gz").unlink()
+    assert_lists(check(study, status=1), ("Error", "no header row"), ("Error: sub-004",))
+    (study / "tracula").rename(study / "elsewhere")
+    assert_lists(check(study, status=1), ("Error", "does not exist"), ("cannot be checked",))
 
 
 def test_profiles_and_the_model(tmp_path):
