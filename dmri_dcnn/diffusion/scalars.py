@@ -24,6 +24,32 @@ def compose(eigenvalues: Array, eigenvectors: Array) -> Array:
     return (eigenvectors * eigenvalues[..., None, :]) @ eigenvectors.swapaxes(-1, -2)
 
 
+def principal_axes(components: Array) -> tuple[Array, Array]:
+    """Ascending eigenvalues, and the largest one's unit vector, of components (voxels, 6).
+
+    The roots of the cubic are taken in closed form, several times faster than by LAPACK.
+    """
+    xx, xy, yy, xz, yz, zz = np.ascontiguousarray(components.T, dtype=float)
+    mean = (xx + yy + zz) / 3
+    xx, yy, zz = xx - mean, yy - mean, zz - mean
+    radius = np.sqrt((xx**2 + yy**2 + zz**2 + 2 * (xy**2 + xz**2 + yz**2)) / 6)
+    determinant = xx * (yy * zz - yz**2) - xy * (xy * zz - xz * yz) + xz * (xy * yz - xz * yy)
+    angle = np.arccos(np.clip(determinant / (2 * radius**3 + 1e-300), -1, 1)) / 3
+    smallest, largest = 2 * radius * np.cos([angle + 2 * np.pi / 3, angle])
+    eigenvalues = (mean + np.array([smallest, -smallest - largest, largest])).T
+
+    # Every column of the adjugate of D - largest lies along the axis; take the longest.
+    xx, yy, zz = xx - largest, yy - largest, zz - largest
+    minors = [yy * zz - yz**2, xz * yz - xy * zz, xx * zz - xz**2]
+    minors += [xy * yz - xz * yy, xy * xz - xx * yz, xx * yy - xy**2]
+    longest = np.argmax([minors[0], minors[2], minors[5]], axis=0)
+    axes = to_matrices(np.array(minors).T)[np.arange(len(mean)), longest]
+    lengths = np.sqrt(np.square(axes).sum(1))
+    tied = lengths <= 1e-4 * radius**2 + 1e-12 * mean**2
+    axes[tied], lengths[tied] = np.linalg.eigh(to_matrices(components[tied]))[1][..., 2], 1
+    return eigenvalues, axes / lengths[:, None]
+
+
 def anisotropy(matrices: Array) -> Array:
     """FA, from the size of the traceless part; 0 for a zero tensor."""
     total = np.square(matrices).sum((-2, -1))

@@ -7,7 +7,15 @@ from numpy.typing import NDArray
 
 from dmri_dcnn.diffusion.gradients import Gradients
 from dmri_dcnn.diffusion.noise import SAMPLE_VOXELS, signal_to_noise
-from dmri_dcnn.diffusion.scalars import COLUMNS, ROWS, Array, compose, to_components, to_matrices
+from dmri_dcnn.diffusion.scalars import (
+    COLUMNS,
+    ROWS,
+    Array,
+    compose,
+    principal_axes,
+    to_components,
+    to_matrices,
+)
 from dmri_dcnn.errors import InputError
 
 EIGENVALUE_FLOOR = 1e-5
@@ -119,11 +127,12 @@ def positive_definite(components: Array, snr: float | None = None) -> TensorFit:
     """Floor the eigenvalues of components (voxels, 6); rows of NaN or zeros are unusable."""
     usable = np.asarray(np.isfinite(components).all(1) & components.any(1))
     components = np.where(usable[:, None], components, 0)
-    eigenvalues, eigenvectors = np.linalg.eigh(to_matrices(components))
+    eigenvalues, principal = np.zeros((2, len(components), 3))
+    eigenvalues[usable], principal[usable] = principal_axes(components[usable])
     low = usable & (eigenvalues[:, 0] < EIGENVALUE_FLOOR)
-    eigenvalues[low] = np.maximum(eigenvalues[low], EIGENVALUE_FLOOR)
-    components[low] = to_components(compose(eigenvalues[low], eigenvectors[low]))
-    principal = eigenvectors[..., 2] * usable[:, None]
+    values, vectors = np.linalg.eigh(to_matrices(components[low]))
+    eigenvalues[low] = np.maximum(values, EIGENVALUE_FLOOR)
+    components[low] = to_components(compose(eigenvalues[low], vectors))
     return TensorFit(components, eigenvalues, principal, usable, int(low.sum()), snr)
 
 

@@ -6,7 +6,13 @@ from dipy.io.image import load_nifti_data
 from dipy.reconst.dti import TensorModel
 
 from dmri_dcnn.diffusion.gradients import make_gradients
-from dmri_dcnn.diffusion.scalars import anisotropy, to_matrices
+from dmri_dcnn.diffusion.scalars import (
+    anisotropy,
+    compose,
+    principal_axes,
+    to_components,
+    to_matrices,
+)
 from dmri_dcnn.diffusion.tensors import EIGENVALUE_FLOOR, design_matrix, fit_tensors, low_shells
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.simulation.cohort import Protocol
@@ -96,3 +102,17 @@ def test_directions_in_one_plane_are_refused():
     vectors = np.column_stack([np.cos(angles), np.sin(angles), 0 * angles])
     with pytest.raises(InputError, match="spread over the sphere"):
         low_shells(make_gradients(1000.0 * (angles > 0), vectors, b0_threshold=50), 1500)
+
+
+@pytest.mark.parametrize(
+    "eigenvalues", [(0.3, 0.5, 1.5), (1, 1, 1), (0.4, 0.4, 1.6), (0.2, 1, 1), (-1, 0, 1e-3)]
+)
+def test_closed_form_eigenvalues_and_axes_hold_at_ties(eigenvalues):
+    turns = np.linalg.qr(np.random.default_rng(0).normal(size=(200, 3, 3))).Q
+    tensors = compose(1e-3 * np.array(eigenvalues), np.concatenate([turns, [np.eye(3)]]))
+    values, axes = principal_axes(to_components(tensors))
+    np.testing.assert_allclose(values, np.linalg.eigvalsh(tensors), atol=1e-10)
+    np.testing.assert_allclose(np.linalg.norm(axes, axis=1), 1)
+    np.testing.assert_allclose(
+        np.einsum("vij,vj->vi", tensors, axes), values[:, 2:] * axes, atol=1e-10
+    )
