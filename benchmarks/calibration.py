@@ -90,6 +90,21 @@ def repeated(path, rng, *, paired):
     return _test(rng, tensors, {"x": x, "person": person}, FLAT, person="person")
 
 
+def visits(path, rng):
+    """Four visits each. Everyone has a trend of their own, and the trends average to nothing."""
+    person, time = np.repeat(np.arange(12), 4), np.tile([-1, -0.3, 0.3, 1], 12)
+    level, slope = rng.normal(size=(2, 12))[:, person]
+    tensors = _tensors(path, rng, 48, dose=level + slope * time)
+    columns = {"x": time, "person": person}
+    return _test(rng, tensors, columns, FLAT, person="person", continuous=("x",))
+
+
+def rare_sites(path, rng):
+    """One large site, and five with one patient and one control each, as a covariate."""
+    x, site = np.arange(40) % 2, np.maximum(np.arange(40) // 2 - 14, 0)
+    return _test(rng, _tensors(path, rng, 40), {"x": x, "site": site}, FLAT, covariates=("site",))
+
+
 SCENARIOS = {
     "balanced": partial(groups, sizes=(22, 22)),
     "29 v 167": partial(groups, sizes=(29, 167)),
@@ -102,6 +117,8 @@ SCENARIOS = {
     "age, continuous": partial(confounded, settings=FLAT, continuous=True),
     "age, refit": partial(confounded, settings=REFIT),
     "age, ODFs": partial(confounded, odf=True),
+    "rare sites": rare_sites,
+    "visits": visits,
     "paired": partial(repeated, paired=True),
     "repeated": partial(repeated, paired=False),
 }

@@ -47,7 +47,7 @@ def trial(rng):
 
 
 def main():
-    trials: pd.DataFrame = repeat("scans", trial, arguments(__doc__, sets=30, profiles=False))
+    trials: pd.DataFrame = repeat("scans", trial, arguments(__doc__, sets=25, profiles=False))
     for name, rows in trials.groupby("row"):
         show(f"{name} ({len(rows)} tests)", rejections(rows.drop(columns="row")))
 

@@ -53,7 +53,7 @@ def main() -> None:
     print(f"Baseline: {baseline:.1f} s per permutation and bundle", flush=True)
     refit = "--method refit --geometry log-euclidean"
     covariates = "--covariates age,sex,site"
-    cases = [("", 5000), (covariates, 5000), (refit, 1023), (f"{refit} {covariates}", 1023)]
+    cases = [("", 5000), (covariates, 5000), (refit, 511), (f"{refit} {covariates}", 511)]
     with tempfile.TemporaryDirectory() as scratch:
         inputs = write_tables(Path(scratch), bundles, table)
         for index, (options, permutations) in enumerate([*cases, ("", 100_000)]):

@@ -43,10 +43,11 @@ def export(prepared: Prepared, out: Path) -> None:
     def pieces() -> Iterator[pd.DataFrame]:
         for name in read_membership(prepared.sequences):
             bundle = read_bundle(prepared.sequences, name)
-            for first in range(0, len(bundle.scans), _SCANS_PER_PIECE):
-                yield _rows(
-                    bundle.select(np.arange(len(bundle.scans))[first : first + _SCANS_PER_PIECE])
-                )
+            # Stored sequences that could not be made again may predate an exclusion.
+            wanted = {scan.id for scan in prepared.cohort.scans if name not in scan.failed_bundles}
+            rows = np.flatnonzero([scan in wanted for scan in bundle.scans])
+            for first in range(0, len(rows), _SCANS_PER_PIECE):
+                yield _rows(bundle.select(rows[first : first + _SCANS_PER_PIECE]))
 
     write_long_table(out, pieces())
     inputs = fingerprints({"sequences": prepared.sequences})

@@ -26,6 +26,7 @@ from dmri_dcnn.stats.pvalues import (
 )
 from dmri_dcnn.stats.relabel import Enumeration, RandomDraws
 
+ALONE = "no other scan of its block or person to compare with"
 _P_COLUMNS = ["p", "p_fwe", "q", "p_dcnn", "p_profile", "p_fa", "p_low", "p_high", "p_min"]
 
 log = logging.getLogger(__name__)
@@ -143,6 +144,15 @@ def _testable(family: Family) -> dict[str, BundleDesign | str]:
     return parts
 
 
+def _report_losses(design: Design, parts: Mapping[str, BundleDesign]) -> None:
+    alone = sorted({scan for part in parts.values() for scan in design.table.index[part.unpaired]})
+    if alone:
+        log.warning("Left out of some or all bundles (%s): %s.", ALONE, ", ".join(alone))
+    unadjusted = [name for name, part in parts.items() if not part.model.technical.size]
+    if 0 < len(unadjusted) < len(parts):
+        log.warning("Too few subjects to adjust for noise or size in %s.", ", ".join(unadjusted))
+
+
 def _announce_refit(family: Family, parts: Mapping[str, BundleDesign], jobs: int | None) -> None:
     name = next(iter(parts))
     dcnn = family.prepare(name)[2].dcnn
@@ -180,6 +190,7 @@ def run_family(family: Family, jobs: int | None) -> Results:
     outcomes: dict[str, _Tested | str] = {
         name: why for name, why in checked.items() if isinstance(why, str)
     }
+    _report_losses(design, parts)
     if parts:
         if family.settings.method == "refit":
             _announce_refit(family, parts, jobs)
@@ -227,8 +238,5 @@ def run_family(family: Family, jobs: int | None) -> Results:
             }
             for test in tests
         },
-        {
-            name: dict.fromkeys(one.unpaired, "nothing else in its block has this bundle")
-            for name, one in tested.items()
-        },
+        {name: dict.fromkeys(one.unpaired, ALONE) for name, one in tested.items()},
     )

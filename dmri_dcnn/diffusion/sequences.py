@@ -9,6 +9,7 @@ from dmri_dcnn.diffusion.scalars import Array, compose
 
 FEWEST_NODES = 4
 _MOST_MISSING = 0.25
+_MOST_FILLED = 0.1
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,8 @@ def fill_missing(bundle: BundleSequences, cause: str) -> BundleSequences:
 
     1. A node that over half of the scans lack is dropped.
     2. A scan that lacks over a quarter of the remaining nodes is left out; ``cause`` says why.
-    3. In other gaps, the scan's deviation from the cohort's mean is interpolated linearly, and
+    3. A node that many of the scans kept still lack is dropped too, as they could be one group.
+    4. In other gaps, the scan's deviation from the cohort's mean is interpolated linearly, and
        held constant beyond the scan's first and last measured node.
     """
     measured = np.asarray(np.isfinite(bundle.points).all(tuple(range(2, bundle.points.ndim))))
@@ -107,7 +109,9 @@ def fill_missing(bundle: BundleSequences, cause: str) -> BundleSequences:
     }
     kept = replace(bundle, measured=measured).select(np.flatnonzero(missing <= _MOST_MISSING))
     measured = measured[missing <= _MOST_MISSING]
-    columns = columns[measured[:, columns].any(0)] if len(measured) else columns
+    lacking = (~measured[:, columns]).sum(0)
+    tolerated = max(1, _MOST_FILLED * len(measured), 2 * float(np.median(lacking)))
+    columns = columns[(lacking <= tolerated) & (lacking < max(len(measured), 1))]
     measured, nodes = measured[:, columns], bundle.nodes[columns]
     fa = None if kept.fa is None or not len(measured) else kept.fa[:, columns]
     if fa is not None:

@@ -9,9 +9,11 @@ import pandas as pd
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.stats.linear_model import Array
 
-SITE = re.compile(r"site|scanner|cent(er|re)|batch|cohort|vendor|protocol")
-AGE = re.compile(r"(^|[^a-z])age")
-SEX = re.compile(r"(^|[^a-z])(sex|gender)")
+SITE = re.compile(
+    r"(?<!po)site|scanner|cent(er|re)(?!ed|d)|hospital|clinic(?!al)|batch|cohort|vendor|protocol"
+)
+AGE = re.compile(r"(^|[^a-z]|scan|mri|baseline|visit|pt)age")
+SEX = re.compile(r"sex|gender")
 MOTION = re.compile(r"motion|translation|rotation|(^|[^a-z])(mean)?fd($|[^a-z])")
 
 _MOST_CODES = 10

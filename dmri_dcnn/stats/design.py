@@ -87,6 +87,7 @@ class Design:
     covariates: dict[str, Array]
     unit: Indices
     blocks: Indices
+    within_person: bool
     left_out: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -110,6 +111,7 @@ class Design:
                 self.blocks[units],
                 averaging @ covariates[scans],
                 averaging @ measures[scans],
+                self.within_person,
             )
 
         if len(units) < 4:
@@ -244,12 +246,17 @@ def build_design(table: pd.DataFrame, question: Question) -> Design:
     blocking = [question.blocks] if question.blocks else []
     for name in blocking:
         table[name] = as_levels(table[name])
-    unit = np.arange(len(table))
-    if person and table[person].duplicated().any():
+    unit, within_person = np.arange(len(table)), False
+    if person:
+        table[person] = table[person].str.casefold()
+        if table[person].is_unique:
+            notes.append(f"No one in column '{person}' has more than one scan here.")
+    if person and not table[person].is_unique:
         varies = as_levels(table[group]).groupby(table[person]).transform("nunique") > 1
-        if varies.any():
+        if within_person := bool(varies.any()):
             table = leave_out(~varies, f"'{group}' does not vary within this person")
-            unit, blocking = np.arange(len(table)), list(dict.fromkeys([*blocking, person]))
+            blocking = list(dict.fromkeys([*blocking, person]))
+            unit = _codes(table.assign(**{group: as_levels(table[group])}), [*blocking, group])
             notes.append(f"'{group}' varies within people, so scans are compared within each.")
         else:
             unit = _codes(table, [person])
@@ -281,6 +288,7 @@ def build_design(table: pd.DataFrame, question: Question) -> Design:
         covariates,
         unit,
         blocks.first().to_numpy(),
+        within_person,
         left_out,
         notes,
     )

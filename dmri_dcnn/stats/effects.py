@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from scipy.special import fdtri, stdtrit
 
 from dmri_dcnn.stats.linear_model import Array, LinearModel, basis_of, remove
@@ -27,11 +28,28 @@ class Effects:
         columns = remove(model.nuisance, model.predictor[:, 1:])
         self._estimator = np.linalg.pinv(columns)
         self._full = np.hstack([model.nuisance, basis_of(columns)])
-        residual_maker = np.eye(len(columns)) - self._full @ self._full.T
-        # HC2 standard errors, with Bell and McCaffrey's degrees of freedom.
-        self._weights = np.square(self._estimator) / np.maximum(residual_maker.diagonal(), 1e-9)
-        spread = ((self._weights @ np.square(residual_maker)) * self._weights).sum(1)
-        self._degrees = (self._weights @ residual_maker.diagonal()) ** 2 / spread
+        # A person's visits are one cluster; otherwise each unit is its own.
+        clusters = model.blocks if model.within_person else np.arange(len(columns))
+        cells = np.unique(clusters, return_inverse=True)[1], np.arange(len(columns))
+        corrected = [self._unbiased(sparse.csr_array((row, cells))) for row in self._estimator]
+        self._sums = [sums for sums, _ in corrected]
+        self._degrees = np.array([degrees for _, degrees in corrected])
+
+    def _unbiased(self, sums: sparse.csr_array) -> tuple[sparse.csr_array, float]:
+        """Cluster sums rescaled for leverage (HC2), and Bell and McCaffrey's degrees of freedom."""
+        fitted, total = sums @ self._full, sums.power(2).sum(1)
+        gram = np.diag(total) - fitted @ fitted.T
+        scale = np.sqrt(total / np.maximum(gram.diagonal(), 1e-9 * total.max()))
+        gram *= np.outer(scale, scale)
+        return sparse.diags_array(scale) @ sums, gram.trace() ** 2 / np.square(gram).sum()
+
+    def _variances(self, residuals: Array) -> Array:
+        """Of each contrast's estimate, summed over any axes after the second."""
+        flat = residuals.reshape(len(residuals), -1)
+        squares = np.array(
+            [np.square(sums.astype(flat.dtype) @ flat).sum(0) for sums in self._sums]
+        )
+        return squares.reshape(len(squares), residuals.shape[1], -1).sum(2)
 
     def means(self, values: Array) -> Array:
         """The mean of each level, with the covariates at their averages over all units."""
@@ -42,17 +60,23 @@ class Effects:
     def difference(self, values: Array) -> Estimate:
         """In the unit of ``values``, shape (units, columns)."""
         value = self._estimator @ values
-        error = np.sqrt(self._weights @ np.square(remove(self._full, values)))
+        error = np.sqrt(self._variances(remove(self._full, values)))
         margin = stdtrit(self._degrees, 0.975)[:, None] * error
         return Estimate(value, value - margin, value + margin)
 
     def standardised(self, values: Array) -> Estimate:
         """Cohen's d: the difference over the residual standard deviation.
 
-        The interval includes the uncertainty of that deviation. NaN where nothing varies.
+        That includes the differences between people, also when visits are compared within them.
+        The interval allows for the uncertainty of that deviation. NaN where nothing varies.
         """
-        degrees = self._model.residual_degrees
-        deviation = np.sqrt(np.square(remove(self._full, values)).sum(0) / degrees)
+        model, fitted = self._model, self._full
+        degrees = model.residual_degrees
+        if model.within_person:
+            terms = np.ones(len(values)), model.predictor, model.covariates, model.technical
+            fitted, degrees = basis_of(np.column_stack(terms)), len(np.unique(model.blocks)) - 1
+        squares = np.square(remove(fitted, values)).sum(0)
+        deviation = np.sqrt(squares / (len(values) - fitted.shape[1]))
         deviation[deviation <= 1e-9 * np.abs(values).max(0)] = np.nan
         raw = self.difference(values)
         d = raw.value / deviation
@@ -68,7 +92,7 @@ class Effects:
         """
         squared = np.square(np.tensordot(self._estimator, vectors, 1)).sum(-1)
         residuals = remove(self._full.astype(vectors.dtype), vectors)
-        variance = self._weights @ np.square(residuals).sum(2)
+        variance = self._variances(residuals)
         squared, variance = (np.column_stack([part.mean(1), part]) for part in (squared, variance))
         samples = [residuals.reshape(len(vectors), -1), *residuals.swapaxes(0, 1)]
         dimension = np.array([_effective_dimension(sample) for sample in samples])

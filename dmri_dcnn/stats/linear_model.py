@@ -42,6 +42,9 @@ class LinearModel:
         Those the user named.
     technical : shape (units, columns)
         Measured properties of the scans. They are adjusted for, but do not shape the relabelling.
+    within_person
+        Each block is one person. Visits need not be equally alike, so they are not shuffled: a
+        relabelling reverses the person's whole predictor or keeps it. For a pair that is a swap.
     """
 
     averaging: Array
@@ -49,6 +52,7 @@ class LinearModel:
     blocks: NDArray[np.intp]
     covariates: Array
     technical: Array
+    within_person: bool = False
 
     def average(self, values: Array) -> Array:
         """Values per scan to values per unit."""
@@ -69,6 +73,19 @@ class LinearModel:
     def nuisance(self) -> Array:
         """Orthonormal basis of everything that is adjusted for."""
         return basis_of(np.hstack([self._named, self.technical]))
+
+    @cached_property
+    def residual_scale(self) -> Array:
+        """Each unit's residual variance, relative to the mean; small in a rare covariate level."""
+        kept = np.maximum(1 - np.square(self.nuisance).sum(1), 1e-8)
+        return kept / kept.mean()
+
+    @cached_property
+    def first_pairs(self) -> NDArray[np.intp]:
+        """The first two units of each unit's block, shape (2, units)."""
+        ordered = np.argsort(self.blocks, kind="stable")
+        starts = np.searchsorted(self.blocks[ordered], self.blocks)
+        return ordered[[starts, starts + 1]]
 
     @property
     def residual_degrees(self) -> int:
@@ -97,7 +114,12 @@ class LinearModel:
 
         This is the scheme of Dekker et al. (2007), which PALM has called Smith's.
         """
-        shuffled = self.exchangeable.T[:, orders].swapaxes(0, 1).reshape(-1, len(self.blocks))
+        if self.within_person:
+            first, second = self.first_pairs
+            shuffled = np.sign(orders[:, second] - orders[:, first])[:, None] * self.exchangeable.T
+        else:
+            shuffled = self.exchangeable.T[:, orders].swapaxes(0, 1)
+        shuffled = shuffled.reshape(-1, len(self.blocks))
         shuffled -= shuffled @ self.nuisance @ self.nuisance.T
         return shuffled.reshape(len(orders), -1, len(self.blocks))
 
@@ -116,10 +138,11 @@ class LinearModel:
         """Prepare values of the shape (units, windows, components) for testing."""
         residuals = remove(self.nuisance, values)
         energy = np.square(residuals).sum(2)
+        pooled = energy.mean(0)
         squares = np.square(self.exchangeable)
         degrees = (squares.sum(0) ** 2 / np.square(squares).sum(0)).min()
         own = degrees / (degrees + _PRIOR_DEGREES)
-        energy = own * energy + (1 - own) * energy.mean(0)
+        energy = own * energy / self.residual_scale[:, None] + (1 - own) * pooled
         # Rounding error in a response that the nuisance explains fully must not be tested.
         energy += 1e-16 * np.square(values).mean() + 1e-100
         return Responses(np.ascontiguousarray(residuals.transpose(2, 0, 1)), energy)

@@ -59,11 +59,11 @@ def _windows(nodes: int) -> tuple[Array, Array, Array]:
     return np.vstack(windows), np.concatenate(priors), np.concatenate(centres)
 
 
-def _equalise_subjects(values: Array, basis: Array) -> Array:
+def _equalise_subjects(values: Array, model: LinearModel) -> Array:
     """Residuals scaled to one size per subject, so that outliers and wide groups weigh less."""
-    residuals = values.reshape(len(values), -1)
+    residuals, basis = values.reshape(len(values), -1), model.nuisance
     for _ in range(3):
-        sizes = np.sqrt(np.square(residuals).mean(1))
+        sizes = np.sqrt(np.square(residuals).mean(1) / model.residual_scale)
         weights = 1 / np.maximum(sizes, 0.5 * sizes.mean())[:, None]
         weighted = (weights * basis).T
         residuals = residuals - basis @ np.linalg.solve(weighted @ basis, weighted @ residuals)
@@ -106,16 +106,16 @@ def _deviance(scores: Array, units: int, components: int) -> Array:
     return -units * components * np.log1p(-np.minimum(scores / units, 1 - 1e-6))
 
 
-def _window_means(residuals: Array, windows: Array, kind: ChangeKind, basis: Array) -> Array:
+def _window_means(residuals: Array, windows: Array, kind: ChangeKind, model: LinearModel) -> Array:
     """The plain and then the whitened means, shape (units, tests, components)."""
     units, nodes, components = residuals.shape
     if kind.axes is None:
-        values = _equalise_subjects(residuals, basis)
+        values = _equalise_subjects(residuals, model)
         separate = values.swapaxes(1, 2).reshape(-1, nodes, 1)
         whitened = _whiten_along(separate).reshape(-1, components, nodes).swapaxes(1, 2)
         return _standardise(np.hstack([windows @ values, windows @ whitened]), kind.rank)
     spread = residuals.std((0, 1)) + 1e-6 * residuals.std()
-    values = _equalise_subjects(residuals / spread, basis)
+    values = _equalise_subjects(residuals / spread, model)
     plain = windows @ values
     variances, axes = _principal_axes(plain)
     plain = np.einsum("uwi,wij->uwj", plain, (axes / variances[:, None]) @ axes.mT)
@@ -141,7 +141,7 @@ class ProfileScan:
         windows, priors, centres = _windows(nodes)
         self._nodes = [model.responses(_standardise(view, kind.rank)) for view in views]
         self._windows = [
-            model.responses(_window_means(view, windows, kind, model.nuisance)) for view in views
+            model.responses(_window_means(view, windows, kind, model)) for view in views
         ]
         self._names = list(kind.axes or [kind.name])
         priors = np.outer([_PLAIN_SHARE, 1 - _PLAIN_SHARE], priors)

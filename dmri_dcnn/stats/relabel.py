@@ -40,6 +40,9 @@ class Enumeration:
         rows = np.round(self.model.exchangeable, 9) + 0.0
         kinds = np.unique(rows, axis=0, return_inverse=True)[1].ravel()
         blocks = (np.flatnonzero(self.model.blocks == code) for code in set(self.model.blocks))
+        if self.model.within_person:
+            # Only the order of a person's first two units counts.
+            return [(members[:2], np.arange(2)) for members in blocks]
         return [(members, kinds[members]) for members in blocks]
 
     @cached_property
@@ -53,10 +56,12 @@ class Enumeration:
         choices = [
             [members[order] for order in _arrangements(kinds)] for members, kinds in self._blocks
         ]
-        places = np.argsort(np.concatenate([members for members, _ in self._blocks]))
+        places = np.concatenate([members for members, _ in self._blocks])
         combinations = itertools.product(*choices)
         while chunk := list(itertools.islice(combinations, _CHUNK)):
-            yield np.array([np.concatenate(parts) for parts in chunk])[:, places]
+            orders = np.tile(np.arange(len(self.model.blocks)), (len(chunk), 1))
+            orders[:, places] = [np.concatenate(parts) for parts in chunk]
+            yield orders
 
 
 @dataclass(frozen=True)
