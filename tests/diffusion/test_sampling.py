@@ -92,3 +92,10 @@ def test_the_rule_for_missing_nodes():
     assert filled.left_out == {"sub-0007": "37% of its nodes are missing"}
     assert np.flatnonzero(~filled.measured[4]).tolist() == [0, 1, 7, 8]
     np.testing.assert_allclose(filled.points, np.delete(truth, 7, axis=0)[:, 1:], atol=1e-5)
+
+
+def test_nodes_that_one_small_group_could_lack_are_dropped_not_filled():
+    points = tensor_sequences(np.random.default_rng(0), 40, 20)
+    points[:6, -3:] = points[10:13, 0] = np.nan
+    filled = fill_missing(as_bundle("a", points), "are missing")
+    assert (filled.nodes.tolist(), len(filled.scans)) == (list(range(17)), 40)

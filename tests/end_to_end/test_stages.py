@@ -210,6 +210,10 @@ def test_a_study_still_runs_away_from_its_scans(study):
     shutil.rmtree(study.parent / "data/tracula")
     after, log = analyse(study, *QUICK, verb="permtest")
     assert before.equals(after) and "unchecked" in log
+    settings = study / "study.toml"
+    settings.write_text(settings.read_text().replace("exclude = []", 'exclude = ["sub-003"]'))
+    stage(study, "export")
+    assert read_tsv(study / "sequences/tensor.tsv")["subjectID"].nunique() == 7
 
 
 def test_logs_hold_no_progress_bars_without_a_terminal(study):

@@ -122,3 +122,24 @@ def test_intervals_cover_the_truth_with_unequal_groups(rng):
     assert 0.935 < ((difference.low < 1) & (difference.high > 1)).mean() < 0.975
     length = effects.lengths(values.reshape(50, -1, 2))
     assert ((length.low < 2**0.5) & (length.high > 2**0.5))[0, 1:].mean() > 0.95
+
+
+def test_several_visits_are_tested_by_each_persons_own_slope(rng):
+    time, person = np.tile([0.0, 1, 2, 3], 8), np.repeat(np.arange(8), 4)
+    tensors = tensor_sequences(rng, 32, 8)
+    tensors += 1e-5 * np.eye(3) * (rng.normal(0.5, 1, 8)[person] * time)[:, None, None, None]
+    bundle, table = as_bundle("a", tensors), as_table({"x": time, "who": person})
+    question = Question("x", person="who", continuous=("x",))
+    row = analyse_arrays([bundle], table, question, QUICK).pvalues.iloc[0]
+    slopes = np.polyfit(time[:4], bundle.fa.mean(1).reshape(8, 4).T, 1)[0]
+    exact = stats.permutation_test((slopes,), np.mean, permutation_type="samples")
+    assert (row["p_fa"], row["relabellings"]) == (pytest.approx(exact.pvalue), 256)
+    interval = stats.ttest_1samp(slopes, 0).confidence_interval()
+    np.testing.assert_allclose([row["fa_slope_low"], row["fa_slope_high"]], interval)
+
+
+def test_a_paired_d_is_in_units_of_the_spread_between_people(rng):
+    x, person = np.arange(40) % 2, np.arange(40) // 2
+    values = 10 * rng.normal(size=20)[person] + x + rng.normal(size=40)
+    d = Effects(model_for({"x": x, "who": person}, person="who")).standardised(values[:, None])
+    assert d.value[0, 0] == pytest.approx(stats.ttest_ind(values[1::2], values[::2])[0] / 10**0.5)

@@ -87,6 +87,17 @@ def test_repeated_scans_are_one_unit_or_one_block():
     assert within.restrict(INDEX != 5).unpaired.tolist() == [4]
 
 
+def test_a_person_is_one_person_in_any_letter_case():
+    table = as_table({"dx": INDEX // 12, "who": [f"{'pP'[k % 2]}{k // 2}" for k in INDEX]})
+    assert len(build_design(table, Question("dx", person="who")).blocks) == 12
+
+
+@pytest.mark.parametrize("name", ["PTGENDER", "ScanAge", "Hospital"])
+def test_confounders_are_known_by_their_usual_names(name):
+    table = as_table({"dx": INDEX % 2, name: INDEX % 2, "memory_composite": INDEX % 2})
+    assert [*unadjusted_differences(build_design(table, Question("dx")))] == [name]
+
+
 def test_unadjusted_confounders_are_named():
     x = INDEX % 2
     table = as_table(
