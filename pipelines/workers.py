@@ -1,12 +1,16 @@
 """Run independent tasks in parallel, with results that do not depend on how many run at once."""
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
+from concurrent.futures import BrokenExecutor
 from typing import TypeVar
 
 from joblib import Parallel, cpu_count, delayed, parallel_config
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
+
+from dmri_dcnn.errors import InputError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -26,7 +30,15 @@ def run_all(
     """Results in the order of the tasks. Each task has one thread; a terminal shows progress."""
     for name, value in _KEEP_FREED_MEMORY.items():
         os.environ.setdefault(name, value)
+    # loky takes the growth from importing torch for a leak, and replaces the worker. No harm done.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs")
     with parallel_config("loky", inner_max_num_threads=1), threadpool_limits(1):
         pool = Parallel(worker_count(jobs, len(tasks)), return_as="generator", max_nbytes=None)
         results = pool(delayed(work)(task) for task in tasks)
-        return list(tqdm(results, label, len(tasks), leave=False, disable=None))
+        try:
+            return list(tqdm(results, label, len(tasks), leave=False, disable=None))
+        except BrokenExecutor as error:
+            raise InputError(
+                f"{label}: a worker was killed, most likely for lack of memory. Finished scans "
+                f"are kept; run again with fewer --jobs."
+            ) from error

@@ -1,6 +1,7 @@
 """Keeping finished work, and what happens with bad input."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,8 @@ import nibabel as nib
 import numpy as np
 import pytest
 
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.pipelines.workers import run_all
 from tests.support import analyse, command, init_tracula, read_tsv
 
 QUICK = "--group", "group", "--geometry", "log-euclidean"
@@ -226,3 +229,8 @@ def test_help_imports_no_heavy_library():
         subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip()
         == b""
     )
+
+
+def test_a_dead_worker_gives_a_message():
+    with pytest.raises(InputError, match="a worker was killed"):
+        run_all(os._exit, [1, 1], 2, "Testing")
