@@ -11,9 +11,15 @@ from dmri_dcnn.cli import options
 from dmri_dcnn.cli.outcome import fail_if_any
 from dmri_dcnn.pipelines.settings import PermtestSettings as Defaults
 
-_NUISANCE = {"both": ("noise", "size"), "noise": ("noise",), "size": ("size",), "none": ()}
-
 log = logging.getLogger(__name__)
+
+
+def _nuisance(_context: click.Context, _option: click.Parameter, text: str) -> tuple[str, ...]:
+    chosen = {name.strip() for name in text.split(",")} - {"none"}
+    if not chosen <= {*Defaults.nuisance}:
+        raise click.BadParameter(f"use none, or some of {','.join(Defaults.nuisance)}.")
+    return tuple(name for name in Defaults.nuisance if name in chosen)
+
 
 question_options = options.together(
     options.names(
@@ -75,10 +81,10 @@ _analysis = options.together(
     ),
     click.option(
         "--nuisance",
-        type=click.Choice(list(_NUISANCE)),
-        default="both",
-        callback=lambda _context, _option, name: _NUISANCE[name],
-        help="Adjust for each scan's measured noise and brain size.",
+        default=",".join(Defaults.nuisance),
+        callback=_nuisance,
+        metavar="A,B|none",
+        help="Measured properties of the scans to adjust for; pose counts for ODFs only.",
     ),
     click.option(
         "--device",

@@ -116,7 +116,7 @@ def _check_question(study: Study, cohort: Cohort, question: Question, found: Fin
         design = design_for(study, cohort, question)
         for scan, reason in design.left_out.items():
             found.warn(f"{scan} will be left out: {reason}.")
-        for warning in confounding(design, *scan_measures({}, design, ())):
+        for warning in confounding(design, *scan_measures({}, design, "tensor", ())):
             found.warn(warning)
 
 

@@ -144,13 +144,14 @@ def _testable(family: Family) -> dict[str, BundleDesign | str]:
     return parts
 
 
-def _report_losses(design: Design, parts: Mapping[str, BundleDesign]) -> None:
-    alone = sorted({scan for part in parts.values() for scan in design.table.index[part.unpaired]})
+def _report_losses(family: Family, parts: Mapping[str, BundleDesign]) -> None:
+    scans = family.design.table.index
+    alone = sorted({scan for part in parts.values() for scan in scans[part.unpaired]})
     if alone:
         log.warning("Left out of some or all bundles (%s): %s.", ALONE, ", ".join(alone))
-    unadjusted = [name for name, part in parts.items() if not part.model.technical.size]
-    if 0 < len(unadjusted) < len(parts):
-        log.warning("Too few subjects to adjust for noise or size in %s.", ", ".join(unadjusted))
+    wanted = 0 if family.technical is None else family.technical.shape[1]
+    if short := [name for name, part in parts.items() if part.model.technical.shape[1] < wanted]:
+        log.warning("Too few subjects to adjust for every scan measure in %s.", ", ".join(short))
 
 
 def _announce_refit(family: Family, parts: Mapping[str, BundleDesign], jobs: int | None) -> None:
@@ -190,7 +191,7 @@ def run_family(family: Family, jobs: int | None) -> Results:
     outcomes: dict[str, _Tested | str] = {
         name: why for name, why in checked.items() if isinstance(why, str)
     }
-    _report_losses(design, parts)
+    _report_losses(family, parts)
     if parts:
         if family.settings.method == "refit":
             _announce_refit(family, parts, jobs)

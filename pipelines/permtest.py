@@ -84,7 +84,7 @@ def permtest(
         scans = [scan for scan, own in everywhere.items() if own == reason]
         log.warning("Left out (%s): %s.", reason, listing(scans))
 
-    measures, technical = scan_measures(record["quality"], design, settings.nuisance)
+    measures, technical = scan_measures(record["quality"], design, settings.data, settings.nuisance)
     adjusted = warn_of_confounding(design, measures, technical)
     absent = {
         name: membership[name].left_out

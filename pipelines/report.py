@@ -52,14 +52,17 @@ def _analysis(study: Study, prepared: Prepared, results: StoredResults) -> Analy
     options = results.record["options"]
     question = Question(**{field.name: options[field.name] for field in fields(Question)})
     design = design_for(study, prepared.cohort, question, skip=results.record["failed_scans"])
-    measures, technical = scan_measures(prepared.record["quality"], design, options["nuisance"])
+    measures, technical = scan_measures(
+        prepared.record["quality"], design, options["data"], options["nuisance"]
+    )
     included = results.subjects[results.subjects["included"] == "yes"]
     unadjusted = [
         name
         for name, scans in included.groupby("bundle")["participant_id"]
-        if not design.restrict(
+        if design.restrict(
             design.table.index.isin(scans), technical.to_numpy()
-        ).model.technical.size
+        ).model.technical.shape[1]
+        < technical.shape[1]
     ]
     return Analysis(
         record=results.record,

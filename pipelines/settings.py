@@ -34,5 +34,5 @@ class PermtestSettings:
     method: str = "linear"
     geometry: str = "affine-invariant"
     steps: int = 500
-    nuisance: tuple[str, ...] = ("noise", "size")
+    nuisance: tuple[str, ...] = ("noise", "size", "pose")
     device: str = "cpu"

@@ -50,7 +50,7 @@ class Analysis:
     flags
         Columns ``scan``, ``bundle`` (missing for a whole scan), ``kind`` and ``detail``.
     unadjusted
-        Bundles with too few subjects to adjust for the scans' noise and size.
+        Bundles with too few subjects to adjust for every measure of the scans.
     checked
         False if the study's inputs were out of reach, and could not be compared.
     """
@@ -100,7 +100,9 @@ class Analysis:
     @property
     def adjusted_for(self) -> list[str]:
         blocks = [self.options["blocks"]] if self.options["blocks"] else []
-        technical = [_TECHNICAL[name] for name in self.record["scan_covariates"]]
+        technical = [
+            _TECHNICAL.get(name, f"head {name}") for name in self.record["scan_covariates"]
+        ]
         return [*self.design.covariates, *blocks, *technical]
 
     def _has(self, column: str) -> bool:

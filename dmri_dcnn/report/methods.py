@@ -118,7 +118,7 @@ def _question(analysis: Analysis) -> Iterator[str]:
     if technical := analysis.record["scan_covariates"]:
         few = analysis.unadjusted
         exception = f", except in {series(few)}, with too few subjects" if few else ""
-        measures = series(_TECHNICAL[name] for name in technical)
+        measures = series(_TECHNICAL.get(name, f"head {name}") for name in technical)
         yield f"The tests adjusted for each scan's {measures}{exception}."
 
 

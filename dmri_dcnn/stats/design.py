@@ -15,7 +15,7 @@ Indices = NDArray[np.intp]
 _CONTROL_NAMES = ("control", "controls", "ctrl", "ctl", "con", "hc", "cn", "nc", "healthy")
 _FEWEST_DEGREES = 2
 _DEGREES_FOR_TECHNICAL = 8
-"""Residual degrees of freedom that must remain after adjusting for noise and size."""
+"""Residual degrees of freedom that must remain after each technical covariate, taken in order."""
 
 
 @dataclass(frozen=True)
@@ -119,10 +119,9 @@ class Design:
         model = model_with(np.empty((len(self.unit), 0)))
         self._require_testable(model)
         if technical is not None:
-            adjusted = model_with(technical)
-            if adjusted.residual_degrees >= _DEGREES_FOR_TECHNICAL:
-                model = adjusted
-                self._require_testable(model)
+            affordable = max(model.residual_degrees - _DEGREES_FOR_TECHNICAL, 0)
+            model = model_with(technical[:, :affordable])
+            self._require_testable(model)
         return BundleDesign(model, scans, units, np.flatnonzero(unpaired))
 
     def _require_testable(self, model: LinearModel) -> None:

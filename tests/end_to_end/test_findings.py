@@ -59,7 +59,8 @@ def test_pose_noise_and_size_are_no_findings(nuisance_study, data, level):
         nuisance_study, *QUICK, "--data", data, "--levels", f"control,{level}", verb="run"
     )
     assert table["p_fwe"].min() > 0.01
-    assert level == "pose" or f"The scans' {level} differs with 'group'" in log
+    warned = f"The scans' {level.replace('pose', 'pitch')} differs with 'group'" in log
+    assert warned == ((level, data) != ("pose", "tensor"))
 
 
 def test_crossings_with_one_tensor_are_told_apart_by_their_odfs(tmp_path):
