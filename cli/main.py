@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from dmri_dcnn import __version__
+from dmri_dcnn.cli import classify, raw_scans
 from dmri_dcnn.cli.check import check
 from dmri_dcnn.cli.fit import fit_odfs, fit_tensors
 from dmri_dcnn.cli.init import init
@@ -39,7 +40,12 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[init, check, fit_tensors, fit_odfs, bundle_seq, permtest, run, report, export, demo],
+    commands=[
+        *(init, check, fit_tensors, fit_odfs, bundle_seq, permtest, run, report, export),
+        *raw_scans.COMMANDS,
+        *classify.COMMANDS,
+        demo,
+    ],
     context_settings={
         "help_option_names": ["-h", "--help"],
         "show_default": True,

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from dmri_dcnn.io.conventions import BVEC_CONVENTIONS
-from dmri_dcnn.pipelines.settings import GradientSettings
+from dmri_dcnn.pipelines.settings import GradientSettings, PermtestSettings
 
 Decorator = Callable[[Any], Any]
 
@@ -36,7 +36,7 @@ def names(flag: str, help: str, metavar: str = "A,B", **more: Any) -> Decorator:
     return click.option(flag, multiple=True, callback=split, metavar=metavar, help=help, **more)
 
 
-def check_device(_context: click.Context, _option: click.Parameter, name: str) -> str:
+def _check_device(_context: click.Context, _option: click.Parameter, name: str) -> str:
     if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", name):
         raise click.BadParameter("use auto, cpu, cuda or cuda:N.")
     return name
@@ -45,6 +45,13 @@ def check_device(_context: click.Context, _option: click.Parameter, name: str) -
 study = click.option("--study", "folder", type=FOLDER, default=".", help="The study's folder.")
 jobs = click.option(
     "--jobs", type=click.IntRange(1), help="Parallel processes.  [default: every usable core]"
+)
+device = click.option(
+    "--device",
+    default=PermtestSettings.device,
+    callback=_check_device,
+    metavar="auto|cpu|cuda[:N]",
+    help="Where networks are fitted.",
 )
 force = click.option("--force", is_flag=True, help="Redo work that is already finished.")
 data = click.option(

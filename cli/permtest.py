@@ -65,6 +65,12 @@ _analysis = options.together(
         help="What p tests.",
     ),
     click.option(
+        "--model",
+        type=click.Choice(["dcnn", "spd-sru"]),
+        default=Defaults.model,
+        help="The network behind p_dcnn.",
+    ),
+    click.option(
         "--method",
         type=click.Choice(["linear", "refit"]),
         default=Defaults.method,
@@ -86,13 +92,7 @@ _analysis = options.together(
         metavar="A,B|none",
         help="Measured properties of the scans to adjust for; pose counts for ODFs only.",
     ),
-    click.option(
-        "--device",
-        default=Defaults.device,
-        callback=options.check_device,
-        metavar="auto|cpu|cuda[:N]",
-        help="Where the DCNN is fitted.",
-    ),
+    options.device,
     click.option(
         "--out", type=options.FOLDER, help="The folder for the results.  [default: under results/]"
     ),

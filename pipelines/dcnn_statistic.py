@@ -5,20 +5,11 @@ import time
 import numpy as np
 import torch
 
-from dmri_dcnn.errors import InputError
 from dmri_dcnn.pipelines.description import Description
 from dmri_dcnn.pipelines.settings import PermtestSettings
 from dmri_dcnn.stats.linear_model import Array, LinearModel, basis_of, remove
+from dmri_dcnn.training.devices import resolve_device
 from dmri_dcnn.training.group_fit import CohortFit
-
-
-def resolve_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"torch finds no device {name}. Pass --device cpu.")
-    return device
 
 
 class DcnnStatistic:

@@ -16,12 +16,12 @@ from dmri_dcnn.io.study import Study, file_name
 from dmri_dcnn.pipelines.accounting import UNTESTED, selection, subjects_table
 from dmri_dcnn.pipelines.bundle_test import DCNN_SHARE
 from dmri_dcnn.pipelines.cohort import design_for, listing
-from dmri_dcnn.pipelines.dcnn_statistic import resolve_device
 from dmri_dcnn.pipelines.family import Family, run_family
 from dmri_dcnn.pipelines.nuisance import scan_measures, warn_of_confounding
 from dmri_dcnn.pipelines.prepare import Prepared
 from dmri_dcnn.pipelines.settings import PermtestSettings
 from dmri_dcnn.stats.design import Question
+from dmri_dcnn.training.devices import resolve_device
 
 _LONGEST_NAME = 100
 

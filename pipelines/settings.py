@@ -31,6 +31,7 @@ class PermtestSettings:
     permutations: int = 5000
     seed: int = 0
     test: str = "joint"
+    model: str = "dcnn"
     method: str = "linear"
     geometry: str = "affine-invariant"
     steps: int = 500

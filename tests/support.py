@@ -1,6 +1,8 @@
 """Helpers that several test modules share."""
 
 import pandas as pd
+import pytest
+import torch
 from click.testing import CliRunner
 
 from dmri_dcnn.cli.main import main
@@ -36,3 +38,11 @@ def analyse(study, *options, verb="run", status=0):
     arguments = "--study", study, "--out", study / "out", "--jobs", 1, *options
     result = command(verb, *arguments, status=status)
     return read_tsv(study / "out" / "pvalues.tsv", index_col="bundle"), result.stderr
+
+
+def stray_tensors_fail():
+    """A context in which a tensor made without its inputs' device fails, as it would on a GPU."""
+    return torch.device("meta")
+
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")

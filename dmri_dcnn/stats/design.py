@@ -135,7 +135,7 @@ class Design:
                 )
         if not _adds_to(model.nuisance, model.predictor[:, 1:]):
             others = [*self.covariates, self.question.blocks, self.question.person]
-            names = ", ".join(f"'{name}'" for name in others if name) or "noise and size"
+            names = ", ".join(f"'{name}'" for name in others if name) or "the scans' measures"
             raise InputError(
                 f"Column '{group}' cannot be told apart from {names}, which is adjusted for. "
                 f"Drop what determines it, or choose other levels with --levels."

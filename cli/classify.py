@@ -1,0 +1,5 @@
+"""The ``train``, ``evaluate`` and ``predict`` commands."""
+
+import click
+
+COMMANDS: list[click.Command] = []

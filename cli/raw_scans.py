@@ -1,0 +1,5 @@
+"""The ``resample-healpix`` and ``harmonize`` commands."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,14 @@
+"""Where networks are fitted."""
+
+import torch
+
+from dmri_dcnn.errors import InputError
+
+
+def resolve_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"torch finds no device {name}. Pass --device cpu.")
+    return device
