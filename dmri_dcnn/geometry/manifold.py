@@ -32,6 +32,13 @@ class Manifold(ABC):
         """Squared geodesic distance between packed points."""
 
     @abstractmethod
+    def log(self, base: Tensor, packed: Tensor) -> Tensor:
+        """Tangent vectors at ``base`` that lead to ``packed``, with their coordinates first.
+
+        The Euclidean length of a vector is the geodesic distance that it spans.
+        """
+
+    @abstractmethod
     def deviations(self, sequences: Tensor) -> tuple[Tensor, Tensor]:
         """The cohort's template, and every subject as a tangent vector at it.
 
@@ -81,6 +88,9 @@ class Euclidean(Manifold):
 
     def squared_distance(self, first: Tensor, second: Tensor) -> Tensor:
         return (first - second).square().sum(0)
+
+    def log(self, base: Tensor, packed: Tensor) -> Tensor:
+        return packed - base
 
     def deviations(self, sequences: Tensor) -> tuple[Tensor, Tensor]:
         packed = self.pack(sequences)

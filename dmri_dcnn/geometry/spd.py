@@ -26,6 +26,13 @@ def _whiten(base: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
     return factor, inverse @ other @ inverse.mT
 
 
+def _upper_triangle(flattened: Tensor) -> Tensor:
+    """Symmetric matrices (n², ...) as n(n + 1)/2 orthonormal coordinates, the diagonal first."""
+    size = math.isqrt(len(flattened))
+    rows, columns = torch.triu_indices(size, size, 1, device=flattened.device)
+    return torch.cat((flattened[:: size + 1], math.sqrt(2) * flattened[size * rows + columns]))
+
+
 class LogEuclidean(Euclidean):
     """d(A, B) = ‖log A - log B‖ (Arsigny et al. 2006)."""
 
@@ -34,6 +41,9 @@ class LogEuclidean(Euclidean):
 
     def unpack(self, packed: Tensor) -> Tensor:
         return expm(_square(super().unpack(packed)))
+
+    def log(self, base: Tensor, packed: Tensor) -> Tensor:
+        return _upper_triangle(packed - base)
 
 
 class AffineInvariant(Manifold):
@@ -64,6 +74,11 @@ class AffineInvariant(Manifold):
     def squared_distance(self, first: Tensor, second: Tensor) -> Tensor:
         _, whitened = _whiten(self.unpack(first), self.unpack(second))
         return logm(whitened).square().sum((-2, -1))
+
+    def log(self, base: Tensor, packed: Tensor) -> Tensor:
+        """log(B^-½ X B^-½): the tangent at B, carried to the identity."""
+        inverse_root = expm(-logm(self.unpack(base)) / 2)
+        return _upper_triangle(self.pack(logm(inverse_root @ self.unpack(packed) @ inverse_root)))
 
     def deviations(self, sequences: Tensor) -> tuple[Tensor, Tensor]:
         """Tangents are log(T^-½ X T^-½), which lie at the identity."""

@@ -83,6 +83,11 @@ class Sphere(Manifold):
     def squared_distance(self, first: Tensor, second: Tensor) -> Tensor:
         return _angle(first, second).square()
 
+    def log(self, base: Tensor, packed: Tensor) -> Tensor:
+        """In the coordinates of the surrounding space."""
+        angle = _angle(base, packed)
+        return (packed - angle.cos() * base) / torch.sinc(angle / torch.pi)
+
     def deviations(self, sequences: Tensor) -> tuple[Tensor, Tensor]:
         """Tangents are carried along great circles to the mean of the template."""
         by_node = sequences.transpose(0, 1)

@@ -21,6 +21,19 @@ def convex(roots: Tensor) -> Tensor:
     return squares / squares.sum(0)
 
 
+def channel_means(manifold: Manifold, packed: Tensor, roots: Tensor) -> Tensor:
+    """Weighted means over the channels of ``packed``, shape (coordinates, channels, batch, ...).
+
+    ``roots``, shape (channels, means, 1 or batch), are the square roots of the weights.
+    """
+    weights = convex(roots)
+    if manifold.flat and roots.shape[2] == 1:
+        mixing = weights[..., 0].T.expand(len(packed), -1, -1)
+        return torch.bmm(mixing, packed.flatten(2)).unflatten(2, packed.shape[2:])
+    mean = manifold.weighted_mean(packed, weights[(..., *[None] * (packed.ndim - 3))])
+    return mean.expand(-1, roots.shape[1], *packed.shape[2:])
+
+
 class ManifoldConv(nn.Module):
     """Dilated causal convolution: each output is a weighted Fréchet mean (equation 3).
 
@@ -46,8 +59,7 @@ class ManifoldConv(nn.Module):
             lag = min(tap * self.dilation, nodes)
             padding = packed[..., :1].expand(-1, -1, -1, lag)
             shifted.append(torch.cat((padding, packed[..., : nodes - lag]), dim=-1))
-        mean = self.manifold.weighted_mean(torch.cat(shifted, 1), convex(self.roots)[..., None])
-        return mean.expand(-1, self.roots.shape[1], -1, -1)
+        return channel_means(self.manifold, torch.cat(shifted, 1), self.roots)
 
 
 class ResidualBlock(nn.Module):
@@ -92,9 +104,14 @@ class ManifoldDCNN(nn.Module):
             channels = outputs
         self.blocks = nn.Sequential(*self.residual_blocks)
         self.readout = ManifoldConv(manifold, channels, 1)
+        self.width = channels
+
+    def channels(self, packed: Tensor) -> Tensor:
+        """What a last layer reads: (coordinates, batch, nodes) to ``width`` channels of them."""
+        return self.blocks(packed.unsqueeze(1))
 
     def forward(self, sequences: Tensor, *, packed: bool = False) -> Tensor:
         """Sequences (batch, nodes, ...) to the same; or (coordinates, batch, nodes) if packed."""
         if not packed:
             return self.manifold.unpack(self(self.manifold.pack(sequences), packed=True))
-        return self.readout(self.blocks(sequences.unsqueeze(1))).squeeze(1)
+        return self.readout(self.channels(sequences)).squeeze(1)

@@ -9,14 +9,9 @@ from dmri_dcnn.geometry.manifold import Euclidean
 from dmri_dcnn.geometry.spd import AffineInvariant, LogEuclidean
 from dmri_dcnn.geometry.sphere import Sphere, span_coordinates
 from dmri_dcnn.models.collapse import collapse, error_products, flatten_roots, split_roots
-from dmri_dcnn.models.dcnn import ManifoldDCNN
 from dmri_dcnn.training.group_fit import FINE_TUNING_RATE, CohortFit
 from tests import literal
-
-
-def network_on(manifold, **options):
-    torch.manual_seed(0)
-    return ManifoldDCNN(manifold, **options).double()
+from tests.models.sequences import congruence, network_on, orthogonal
 
 
 def sequences_on(manifold, subjects=2, nodes=10):
@@ -44,14 +39,6 @@ def test_the_network_matches_the_literal_one(manifold, geodesic):
     network, sequences = network_on(manifold), sequences_on(manifold, subjects=1)
     expected = literal.network_output(geodesic, network, sequences[0].numpy())
     np.testing.assert_allclose(network(sequences)[0].detach(), expected, atol=1e-11)
-
-
-def orthogonal(size):
-    return torch.linalg.qr(torch.tensor(np.random.default_rng(1).normal(size=(size, size)))).Q
-
-
-def congruence(matrix):
-    return lambda points: matrix @ points @ matrix.T
 
 
 @pytest.mark.parametrize(
