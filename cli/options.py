@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from dmri_dcnn.cli.parallel import shared_out
 from dmri_dcnn.io.conventions import BVEC_CONVENTIONS
 from dmri_dcnn.pipelines.settings import GradientSettings, PermtestSettings
 
@@ -46,6 +47,8 @@ study = click.option("--study", "folder", type=FOLDER, default=".", help="The st
 jobs = click.option(
     "--jobs", type=click.IntRange(1), help="Parallel processes.  [default: every usable core]"
 )
+parallel = together(jobs, shared_out)
+"""For commands whose work goes through `run_stage`. Their function takes only ``jobs``."""
 device = click.option(
     "--device",
     default=PermtestSettings.device,
@@ -81,6 +84,6 @@ fitting = together(
     click.option(
         "--scale-b", is_flag=True, help="Multiply each b-value by its vector's squared length."
     ),
-    jobs,
+    parallel,
     force,
 )

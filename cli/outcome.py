@@ -1,8 +1,13 @@
 """How a command ends."""
 
+import logging
 from collections.abc import Collection
 
 import click
+
+from dmri_dcnn.pipelines.sharing import Shard
+
+log = logging.getLogger(__name__)
 
 
 def fail_if_any(failures: Collection[str]) -> None:
@@ -14,3 +19,15 @@ def fail_if_any(failures: Collection[str]) -> None:
             err=True,
         )
         raise SystemExit(1)
+
+
+def end_shard(shard: Shard, reason: str) -> None:
+    for name, message in shard.failures.items():
+        log.error("%s: %s", name, message)
+    log.info(
+        "Shard %d/%d is done. %s When every shard has ended, run the command without --shard.",
+        shard.index,
+        shard.count,
+        reason,
+    )
+    fail_if_any(shard.failures)

@@ -96,7 +96,7 @@ _analysis = options.together(
     click.option(
         "--out", type=options.FOLDER, help="The folder for the results.  [default: under results/]"
     ),
-    options.jobs,
+    options.parallel,
 )
 
 

@@ -17,7 +17,7 @@ from dmri_dcnn.pipelines.settings import SequenceSettings
     type=click.IntRange(4, 100),
     help="Nodes per bundle.  [default: one per voxel of its length]",
 )
-@options.jobs
+@options.parallel
 @options.force
 def bundle_seq(folder: Path, data: str, nodes: int | None, jobs: int | None, force: bool) -> None:
     """Sample each bundle into a sequence, in the cohort's common frame."""

@@ -7,3 +7,7 @@ class InputError(Exception):
 
 class UnusableBundleError(InputError):
     """One bundle of one scan cannot be used, which leaves that scan out of that bundle only."""
+
+
+class ShardFinished(BaseException):
+    """A shard has done all that it can. Like `SystemExit`, this ends a command without a fault."""

@@ -20,6 +20,7 @@ from dmri_dcnn.pipelines.family import Family, run_family
 from dmri_dcnn.pipelines.nuisance import scan_measures, warn_of_confounding
 from dmri_dcnn.pipelines.prepare import Prepared
 from dmri_dcnn.pipelines.settings import PermtestSettings
+from dmri_dcnn.pipelines.sharing import stop_if_shard
 from dmri_dcnn.stats.design import Question
 from dmri_dcnn.training.devices import resolve_device
 
@@ -108,6 +109,7 @@ def permtest(
         jobs,
     )
 
+    stop_if_shard()
     tested = list(results.nulls["joint"])
     for name in names:
         stored = {*membership[name].scans}
