@@ -10,64 +10,26 @@ import numpy as np
 
 from dmri_dcnn.diffusion.alignment import Pose, align, end_names
 from dmri_dcnn.diffusion.bundles import STATIONS, interpolation, length_of
-from dmri_dcnn.diffusion.directions import CORRECTIONS, tangent_angles
 from dmri_dcnn.diffusion.protocols import Acquisition, sort_protocols
-from dmri_dcnn.diffusion.sampling import mean_on_sphere, mean_tensors, node_weights
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.diffusion.sequences import FEWEST_NODES, BundleSequences, fill_missing
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.images import open_image, read_voxels
 from dmri_dcnn.io.provenance import Record, key_of
-from dmri_dcnn.io.samples import read_samples, write_samples
-from dmri_dcnn.io.streamlines import read_centres, read_traces
+from dmri_dcnn.io.samples import read_samples
+from dmri_dcnn.io.streamlines import read_centres
 from dmri_dcnn.io.study import Study
 from dmri_dcnn.pipelines import trace_bundles
 from dmri_dcnn.pipelines.cohort import Cohort, listing
 from dmri_dcnn.pipelines.flags import RULES, protocols_message, scan_flags
+from dmri_dcnn.pipelines.sample_scan import SAMPLES, sample_scan
 from dmri_dcnn.pipelines.scan_columns import motion_of
 from dmri_dcnn.pipelines.settings import SequenceSettings
 from dmri_dcnn.pipelines.stage import Job, Outcome, run_stage
 from dmri_dcnn.pipelines.store import cohort_key, store_sequences
 
-_SAMPLES = "samples.npz"
 _FITTED = {"tensor": ("tensors", "tensor.nii.gz"), "odf": ("odfs", "odf.nii.gz")}
 
 log = logging.getLogger(__name__)
-
-
-def _sample(
-    data: str, image: Path, traces_file: Path, nodes: dict[str, int], pose: Pose, out: Path
-) -> Record:
-    traces = read_traces(traces_file)
-    voxels = [trace.voxels for trace in traces.values()]
-    stored = read_voxels(image, np.concatenate(voxels)).T
-    by_bundle = np.split(stored, np.cumsum([len(own) for own in voxels])[:-1])
-    samples: dict[str, dict[str, Array]] = {}
-    negative, angles, affine = [], [], open_image(image).affine
-    for (name, trace), own in zip(traces.items(), by_bundle, strict=True):
-        weights, values = node_weights(trace, nodes[name], own, reverse=name in pose.reversed)
-        if not len(values):
-            continue
-        if data == "tensor":
-            points, fa = mean_tensors(weights, values, pose.rotation)
-            samples[name], moments = {"points": points, "fa": fa}, points
-        else:
-            from dmri_dcnn.diffusion.odfs import directions, square_root_odfs  # DIPY is slow
-
-            roots, shares = square_root_odfs(values, pose.rotation)
-            points = mean_on_sphere(weights, roots)
-            samples[name] = {"points": points}
-            moments = (directions().T * np.square(points)[:, None]) @ directions()
-            negative += [share for share in weights @ shares if np.isfinite(share)]
-        centre = trace.centre[:: -1 if name in pose.reversed else 1]
-        if found := tangent_angles(moments, pose.rotation, centre, affine):
-            angles.append(found)
-    write_samples(out / _SAMPLES, samples)
-    return {
-        "bundles": list(samples),
-        "negative_share": np.mean(negative) if negative else None,
-        "angles": {key: np.mean([own[key] for own in angles]) for key in CORRECTIONS if angles},
-    }
 
 
 @dataclass(frozen=True)
@@ -101,7 +63,7 @@ class _Assembly:
                 "reversed": sorted(pose.reversed),
                 "rules": RULES,
             }
-            sample = partial(_sample, self.data, image, traces, nodes, pose)
+            sample = partial(sample_scan, self.data, image, traces, nodes, pose)
             work[scan] = Job(
                 self._samples(scan), options, {"image": image, "traces": traces}, sample
             )
@@ -110,13 +72,13 @@ class _Assembly:
             raise InputError(f"{scan}: {message} Or delete it, to have it fitted again.")
         return sampled.records
 
-    def _absences(self, name: str, present: list[str]) -> dict[str, str]:
-        reasons = {}
+    def _absences(self, name: str, present: set[str]) -> dict[str, str]:
+        reasons, failures = {}, self.fitted.failures | self.traced.failures
         for scan in self.cohort.scans:
             trace = self.traced.records.get(scan.id, {})
             if scan.id not in present:
                 reasons[scan.id] = (
-                    (self.fitted.failures | self.traced.failures).get(scan.id)
+                    failures.get(scan.id)
                     or (scan.failed_bundles | trace["failed"]).get(name)
                     or (
                         "it lies outside the image or mask"
@@ -132,13 +94,13 @@ class _Assembly:
     ) -> Iterator[BundleSequences]:
         for name in self.cohort.bundles:
             scans = [scan for scan, record in sampled.items() if name in record["bundles"]]
-            absences = self._absences(name, scans)
+            absences = self._absences(name, {*scans})
             if not scans:
                 yield BundleSequences(
                     name, self.data, [], np.arange(0), np.empty(0), left_out=absences
                 )
                 continue
-            samples = [read_samples(self._samples(scan) / _SAMPLES, name) for scan in scans]
+            samples = [read_samples(self._samples(scan) / SAMPLES, name) for scan in scans]
             stacked = {key: np.array([own[key] for own in samples]) for key in samples[0]}
             bundle = BundleSequences(
                 name,

@@ -48,7 +48,7 @@ def _fit(
         voxels = brain[np.isin(brain, np.concatenate([brain[:0], *visited]), kind="table")]
     # Noise is measured all over the brain, so that it does not echo a change in the bundles.
     sample = brain[:: -(-len(brain) // SAMPLE_VOXELS)]
-    signal = read_voxels(files.dwi, np.concatenate([voxels, sample]))[gradients.volumes]
+    signal = read_voxels(files.dwi, np.concatenate([voxels, sample]), gradients.volumes)
     coefficients = fitter.fit(signal[:, : len(voxels)])
     if len(voxels) and not coefficients.any():
         raise InputError(f"{files.dwi}: No voxel holds a usable signal. Check it and its mask.")

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +18,12 @@ from dmri_dcnn.io.fitted_tensors import TensorFile, read_tensors
 from dmri_dcnn.io.images import Grid, grid_of, open_image, read_mask, read_voxels, write_voxels
 from dmri_dcnn.io.provenance import Record
 from dmri_dcnn.io.study import Study
-from dmri_dcnn.pipelines.cohort import Cohort
 from dmri_dcnn.pipelines.remembered import remember
 from dmri_dcnn.pipelines.settings import TensorSettings
 from dmri_dcnn.pipelines.stage import Job, Outcome, run_stage
+
+if TYPE_CHECKING:  # Every worker imports this module, and has no use for pandas.
+    from dmri_dcnn.pipelines.cohort import Cohort
 
 STAGE, IMAGE, RECORD = "tensors", "tensor.nii.gz", "tensor.json"
 _MOST_FLOORED = 0.1
@@ -50,7 +53,7 @@ def _fit(files: DwiFiles, settings: TensorSettings, out: Path) -> Record:
     except InputError as error:
         raise InputError(f"{files.bvec}: {error}") from error
     voxels = read_mask(files.mask, grid)
-    signal = read_voxels(files.dwi, voxels)[gradients.volumes]
+    signal = read_voxels(files.dwi, voxels, gradients.volumes)
     try:
         fit = fit_tensors(signal, gradients, settings.method)
     except InputError as error:
@@ -118,7 +121,12 @@ def describe_tensors(records: list[Record]) -> None:
 
 
 def fit_study_tensors(
-    study: Study, cohort: Cohort, settings: TensorSettings, jobs: int | None, *, force: bool = False
+    study: Study,
+    cohort: "Cohort",
+    settings: TensorSettings,
+    jobs: int | None,
+    *,
+    force: bool = False,
 ) -> Outcome:
     remember(study.folder / STAGE, settings)
     work = {}

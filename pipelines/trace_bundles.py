@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dmri_dcnn.diffusion.bundles import trace_bundle
-from dmri_dcnn.errors import UnusableBundleError
+from dmri_dcnn.errors import InputError, UnusableBundleError
 from dmri_dcnn.io.images import grid_of, open_image, read_mask
 from dmri_dcnn.io.listing import listing
 from dmri_dcnn.io.provenance import Record
@@ -17,7 +17,7 @@ from dmri_dcnn.io.study import Study
 from dmri_dcnn.io.tractograms import read_streamlines
 from dmri_dcnn.pipelines.stage import Job, Outcome, run_stage
 
-STAGE, TRACES = "bundles", "traces.npz"
+STAGE, TRACES = "bundles", "traces.safetensors"
 _NOTABLY_OUTSIDE, _MOST_OUTSIDE = 0.1, 0.5
 
 log = logging.getLogger(__name__)
@@ -56,12 +56,17 @@ def _job(study: Study, scan: Scan) -> Job:
     """Traces are voxel numbers, so they are made on the grid of the images to be sampled."""
     files = scan.files or scan.tensors
     assert files is not None
-    role = "dwi" if scan.files else "tensor"
-    image = files.paths[role]
-    inputs = {role: image} | ({"mask": files.mask} if files.mask else {})
+    image = files.paths["dwi" if scan.files else "tensor"]
+    try:
+        # Only the grid counts, which spares reading the whole series for its hash.
+        grid = grid_of(open_image(image))
+        options = {"shape": grid.shape, "affine": grid.affine.tolist()}
+    except InputError:
+        options = {}  # The work meets the same fault, and reports it for this scan.
+    inputs = {"mask": files.mask} if files.mask else {}
     inputs |= {f"bundle {name}": path for name, path in scan.bundles.items()}
     work = partial(_trace, image, files.mask, scan.bundles)
-    return Job(study.scan_folder(STAGE, scan.id), {}, inputs, work)
+    return Job(study.scan_folder(STAGE, scan.id), options, inputs, work)
 
 
 def trace_study(

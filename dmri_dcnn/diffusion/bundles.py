@@ -46,8 +46,9 @@ class _Polylines:
 
     def __init__(self, points: Array, counts: NDArray[np.intp]) -> None:
         self._points = np.ascontiguousarray(points.T, dtype=float)
+        self._segments, self._numbers = np.diff(self._points), np.arange(len(points), dtype=float)
         last = np.cumsum(counts) - 1
-        steps = np.sqrt(np.square(np.diff(self._points)).sum(0))
+        steps = np.sqrt(np.einsum("xp,xp->p", self._segments, self._segments))
         steps[last[:-1]] = 1
         self._arc = np.concatenate([[0], np.cumsum(steps)])
         starts, ends = self._arc[last - counts + 1], self._arc[last]
@@ -58,7 +59,13 @@ class _Polylines:
     def at(self, fractions: Array) -> Array:
         """Points (3, streamlines, count) at these fractions of each streamline's length."""
         arcs = self._starts + fractions * self.lengths
-        return np.array([np.interp(arcs, self._arc, axis) for axis in self._points])
+        # Finding the segment is most of the cost, so it is done once for all three axes.
+        along = np.interp(arcs, self._arc, self._numbers)
+        segment = along.astype(np.intp)
+        points = self._segments.take(segment, axis=1, mode="clip")
+        points *= along - segment
+        points += self._points.take(segment, axis=1, mode="clip")
+        return points
 
 
 def length_of(curves: Array) -> Array:
@@ -95,33 +102,42 @@ def _centre_line(mean: Array) -> Array:
     return line.at(np.linspace(0, 1, STATIONS))[:, 0].T
 
 
+def _distinct(codes: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """What ``np.unique`` gives with its inverse, by a table in place of a sort."""
+    seen = np.zeros(codes.max(initial=0) + 1, dtype=bool)
+    seen[codes] = True
+    distinct, places = np.flatnonzero(seen), np.empty(len(seen), dtype=np.intp)
+    places[distinct] = np.arange(len(distinct))
+    return distinct, places.take(codes, mode="clip")
+
+
 def _trilinear(indices: Array, shape: tuple[int, ...]) -> tuple[NDArray[np.intp], sparse.csr_array]:
     """Voxels, and their mean interpolation weights, for indices (3, streamlines, stations)."""
     limits = np.array(shape)[:, None, None]
     inside = ((indices >= -0.5) & (indices <= limits - 0.5)).all(0)
-    indices = np.clip(indices, 0, limits - 1)
-    corner = np.minimum(indices.astype(np.intp), np.maximum(limits - 2, 0))
-    x, y, z = (indices - corner).reshape(3, -1)
+    offsets = np.clip(indices, 0, limits - 1)
+    corner = np.minimum(offsets.astype(np.intp), np.maximum(limits - 2, 0))
+    offsets -= corner
     strides = np.cumprod([1, *shape[:2]])
-    cell = (corner[0] + corner[1] * strides[1] + corner[2] * strides[2]).ravel()
 
     # Sum within each pair of cell and station first; there are far fewer of those than points.
-    cell -= (first := cell.min())
-    occupied = np.bincount(cell) > 0
-    pair = (np.cumsum(occupied)[cell] - 1).reshape(-1, STATIONS) * STATIONS + np.arange(STATIONS)
-    seen = np.bincount(pair.ravel()) > 0
-    pairs, pair = np.flatnonzero(seen), np.cumsum(seen)[pair.ravel()] - 1
-    cells = (np.flatnonzero(occupied) + first)[pairs // STATIONS]
-    share = inside.ravel() / indices.shape[1]
-    weights, voxels = [], []
-    for step_z, along_z in enumerate((share * (1 - z), share * z)):
-        for step_y, along_y in enumerate((along_z * (1 - y), along_z * y)):
-            for step_x, weight in enumerate((along_y * (1 - x), along_y * x)):
-                weights.append(np.bincount(pair, weight))
-                voxels.append(cells + strides @ (step_x, step_y, step_z))
-    values = np.concatenate(weights)
+    cells, cell = _distinct(corner[0] + corner[1] * strides[1] + corner[2] * strides[2])
+    pairs, pair = _distinct((cell * STATIONS + np.arange(STATIONS)).ravel())
+    cells = cells[pairs // STATIONS]
+    products = [inside.ravel() / indices.shape[1]]
+    for offset in offsets.reshape(3, -1):
+        products += [product * offset for product in products]
+    weights = np.zeros((2, 2, 2, len(pairs)))
+    for total, product in zip(weights.reshape(8, -1), products, strict=True):
+        np.add.at(total, pair, product)
+    # Along each axis, the sums of 1 and of t become those of 1 - t and of t.
+    for axis in range(3):
+        near, far = weights.swapaxes(0, axis)
+        near -= far
+    voxels = (strides[::-1] @ np.indices((2, 2, 2)).reshape(3, 8))[:, None] + cells
+    values = weights.ravel()
     used = values > 1e-9
-    flat, columns = np.unique(np.concatenate(voxels)[used], return_inverse=True)
+    flat, columns = _distinct(voxels.ravel()[used])
     rows = np.tile(pairs % STATIONS, 8)[used]
     return flat, sparse.csr_array((values[used], (rows, columns)), shape=(STATIONS, len(flat)))
 
@@ -154,5 +170,6 @@ def trace_bundle(
         fractions = np.clip(fractions - beyond * per_mm, lowest, highest)
     inverse = np.linalg.inv(affine)
     indices = np.tensordot(inverse[:3, :3], lines.at(fractions), 1) + inverse[:3, 3:, None]
-    distinct = len(np.unique(np.round(coarse[:, ::8], 3).reshape(len(coarse), -1), axis=0))
+    outlines = np.rint(1000 * coarse[:, ::8]).astype(np.int64, order="C")
+    distinct = len({outline.tobytes() for outline in outlines})
     return Trace(centre, *_trilinear(indices, shape), len(coarse), distinct)

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import polar
 
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.errors import InputError
@@ -62,7 +61,8 @@ def voxel_to_world(vectors: Array, affine: Array, *, fsl: bool) -> Array:
 
     FSL's axes are always left-handed: x is reversed if the affine's determinant is positive.
     """
-    rotation = polar(affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0))[0]
+    left, _, right = np.linalg.svd(affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0))
+    rotation = left @ right
     if fsl and np.linalg.det(rotation) > 0:
         rotation = rotation * [-1, 1, 1]
     return vectors @ rotation.T

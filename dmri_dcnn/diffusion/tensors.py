@@ -24,7 +24,7 @@ EIGENVALUE_FLOOR = 1e-5
 _B_UNIT = 1000
 _MAX_B_SLACK = 1.03
 _WORST_CONDITION = 100
-_VOXELS_PER_PASS = 4096
+_VOXELS_PER_PASS = 2048
 
 
 @dataclass(frozen=True)
@@ -95,15 +95,18 @@ def _solve(design: Array, weights: Array, values: Array) -> Array:
 def _weighted_fit(design: Array, inverse: Array, signal: Array) -> Array:
     """Weights are the squared signal that an unweighted fit predicts (Salvador et al. 2005)."""
     valid = np.isfinite(signal) & (signal > 0)
-    logs = np.log(np.where(valid, signal, 1), dtype=float)
-    first = inverse @ logs
-    gaps = ~valid.all(0)
-    first[:, gaps] = _solve(design, valid[:, gaps].astype(float), logs[:, gaps])
-    predicted = design @ first
-    weights = np.exp(2 * (predicted - predicted.max(0))) * valid
+    gaps = np.flatnonzero(~valid.all(0))
+    logs = np.log(np.where(valid, signal, 1) if len(gaps) else signal, dtype=float)
+    first, valid = inverse @ logs, valid[:, gaps]
+    if len(gaps):
+        first[:, gaps] = _solve(design, valid.astype(float), logs[:, gaps])
+    weights = 2 * design @ first
+    weights -= weights.max(0)
+    np.exp(weights, out=weights)
+    weights[:, gaps] *= valid
     parameters = _solve(design, weights, logs)
     unweighted = ~design[:, :6].any(1)
-    parameters[:, (valid.mean(0) < 0.5) | ~valid[unweighted].any(0)] = np.nan
+    parameters[:, gaps[(valid.mean(0) < 0.5) | ~valid[unweighted].any(0)]] = np.nan
     return parameters
 
 
@@ -152,7 +155,7 @@ def fit_tensors(signal: Array, gradients: Gradients, method: str = "wls") -> Ten
     if not len(usable):
         raise InputError("No voxel holds a usable signal. Check the image and its mask.")
     sample = usable[:: -(-len(usable) // SAMPLE_VOXELS)]
-    b0 = signal[gradients.bvals == 0][:, sample].mean(0)
+    b0 = signal[np.ix_(gradients.bvals == 0, sample)].mean(0)
     predicted = np.exp(np.minimum(design @ parameters[:, sample], 80))
     snr = signal_to_noise(signal[:, sample] - predicted, design.shape[1], b0)
     components = parameters[:6].T / _B_UNIT

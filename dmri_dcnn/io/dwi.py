@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from dmri_dcnn.diffusion.gradients import Gradients, make_gradients, to_world
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.images import Grid, grid_of, open_image
-from dmri_dcnn.io.numerals import decimal_marks, two_faced, with_decimal_points
+from dmri_dcnn.io.numerals import decimal_marks, is_two_faced, with_decimal_point
 from dmri_dcnn.io.qsiprep import is_from_qsiprep
 from dmri_dcnn.io.text import read_text
 
@@ -68,20 +67,18 @@ def _cells(path: Path) -> dict[int, list[str]]:
 def _read_numbers(path: Path, *, thousands: bool = False) -> Array:
     """A table of numbers; ``thousands`` if they can be large enough for 1,000 to be in doubt."""
     rows = _cells(path)
-    cells = pd.Series([cell for row in rows.values() for cell in row], dtype=str)
-    lines = [number for number, row in rows.items() for _ in row]
-    marks = decimal_marks(cells)
-    if thousands and len(marks) != 1 and (doubtful := two_faced(cells)).any():
-        raise InputError(
-            f"{path}, line {lines[doubtful.argmax()]}: '{cells[doubtful].iloc[0]}' may or may not "
-            f"be thousands. Write b-values in s/mm², without separators, such as 1000."
-        )
-    if not thousands:
-        cells = cells.str.replace(",", ".")
+    cells = [(line, cell) for line, row in rows.items() for cell in row]
+    marks = decimal_marks({cell for _, cell in cells})
     numbers = []
-    for line, cell in zip(lines, with_decimal_points(cells, max(marks or ".")), strict=True):
+    for line, cell in cells:
+        if thousands and len(marks) != 1 and is_two_faced(cell):
+            raise InputError(
+                f"{path}, line {line}: '{cell}' may or may not be thousands. Write b-values in "
+                f"s/mm², without separators, such as 1000."
+            )
+        pointed = cell if thousands else cell.replace(",", ".")
         try:
-            numbers.append(float(cell))
+            numbers.append(float(with_decimal_point(pointed, max(marks or "."))))
         except ValueError as error:
             raise InputError(
                 f"{path}, line {line}: '{cell}' is no number. Keep only numbers."

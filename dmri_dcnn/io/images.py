@@ -1,5 +1,7 @@
 """NIfTI images."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,9 +13,9 @@ from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 from numpy.typing import NDArray
 
+from dmri_dcnn import limits
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.text import read_bytes
 
 _DAMAGE: tuple[Any, ...] = (
     OSError,
@@ -56,12 +58,15 @@ def open_image(path: Path) -> nib.Nifti1Image:
         image = nib.load(path)
     except _DAMAGE as error:
         raise _damaged(path, error) from error
-    if not isinstance(image, nib.Nifti1Image) or len(image.shape) < 3:
+    if not isinstance(image, nib.Nifti1Image) or len(image.shape) < 3 or min(image.shape) < 1:
         raise InputError(f"{path} is no NIfTI volume. Convert it to .nii or .nii.gz.")
     if not np.isfinite(image.affine).all() or abs(np.linalg.det(image.affine)) < 1e-12:
         raise InputError(f"{path} has no usable orientation in its header. Convert it again.")
     if image.get_data_dtype().kind not in "iuf":
         raise InputError(f"{path} holds complex numbers or colours. Give the magnitude image.")
+    limits.VOXELS.check(math.prod(image.shape[:3]), path)
+    limits.VOLUMES.check(math.prod(image.shape[3:]), path)
+    limits.IMAGE_BYTES.check(math.prod(image.shape) * image.get_data_dtype().itemsize, path)
     return image
 
 
@@ -69,30 +74,48 @@ def grid_of(image: nib.Nifti1Image) -> Grid:
     return Grid(image.shape[:3], image.affine)
 
 
-def _decode(path: Path) -> tuple[nib.Nifti1Image, NDArray]:
-    """The image and its unscaled values. Reading the whole stream also verifies its checksum."""
-    kind, data = type(open_image(path)), read_bytes(path)
+def _stored_volumes(path: Path, stored: Any) -> Iterator[NDArray]:
+    """Each flat, unscaled volume of an image's ``dataobj``, in one buffer that is reused."""
+    volume = np.empty(math.prod(stored.shape[:3]), stored.dtype)
     try:
-        image = kind.from_bytes(igzip.decompress(data) if path.suffix == ".gz" else data)
-        return image, image.dataobj.get_unscaled()  # type: ignore[attr-defined]
+        with igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            file.seek(stored.offset)
+            for _ in range(math.prod(stored.shape[3:])):
+                if file.readinto(volume.view(np.uint8).data) < volume.nbytes:
+                    raise EOFError("it holds fewer voxels than its header says")
+                yield volume
+            while file.read(2**20):  # The checksum comes last.
+                pass
     except _DAMAGE as error:
         raise _damaged(path, error) from error
 
 
-def read_voxels(path: Path, voxels: NDArray[np.intp]) -> Array:
-    """Values (volumes, voxels) at flat voxel numbers."""
-    image, stored = _decode(path)
-    volumes = stored.reshape(np.prod(stored.shape[:3]), -1, order="F").T
-    values = volumes.take(voxels, axis=1).astype(np.float32)
-    slope, intercept = image.dataobj.slope, image.dataobj.inter  # type: ignore[attr-defined]
-    return values if (slope, intercept) == (1, 0) else values * slope + intercept
+def read_voxels(
+    path: Path, voxels: NDArray[np.intp] | slice, volumes: NDArray[np.intp] | None = None
+) -> Array:
+    """Values (volumes, voxels) at flat voxel numbers; by default, of every volume.
+
+    The rest of the image is verified, but is never in memory at once.
+    """
+    stored: Any = open_image(path).dataobj
+    volumes = np.arange(math.prod(stored.shape[3:])) if volumes is None else volumes
+    for number, volume in enumerate(_stored_volumes(path, stored)):
+        chosen = volume[voxels]
+        if number == 0:
+            values = np.empty((len(volumes), len(chosen)), np.float32)
+        values[volumes == number] = chosen
+    return (
+        values if (stored.slope, stored.inter) == (1, 0) else values * stored.slope + stored.inter
+    )
 
 
 def read_mask(path: Path | None, grid: Grid) -> NDArray[np.intp]:
     """The flat numbers of the voxels in a mask, whichever way its axes are stored; or all."""
     if path is None:
         return np.arange(np.prod(grid.shape))
-    image = nib.squeeze_image(_decode(path)[0])
+    image = open_image(path)
+    inside = (read_voxels(path, slice(None)) > 0).view(np.uint8).T.reshape(image.shape, order="F")
+    image = nib.squeeze_image(nib.Nifti1Image(inside, image.affine))
     orientations = (nib.io_orientation(affine) for affine in (image.affine, grid.affine))
     image = image.as_reoriented(nib.orientations.ornt_transform(*orientations))
     if not grid.matches(Grid(image.shape, image.affine)):

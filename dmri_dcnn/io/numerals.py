@@ -1,40 +1,41 @@
 """Numbers as spreadsheets write them: with either decimal mark, and with thousands parted."""
 
 import re
-
-import pandas as pd
+from collections.abc import Collection
 
 _OTHER = {".": ",", ",": "."}
 _SIGN = "[-+\u2212]?"
 _SPACING = "[ \u00a0\u202f'\u2019]"
 
 
-def _pattern(mark: str) -> str:
+def _number(mark: str) -> re.Pattern[str]:
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:(?:{re.escape(_OTHER[mark])}|{_SPACING})\d{{3}})+)"
     point = re.escape(mark)
-    return rf"{_SIGN}(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?"
+    return re.compile(rf"{_SIGN}(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?")
 
 
-def _readable(cells: pd.Series, mark: str) -> pd.Series:
-    return cells.str.fullmatch(_pattern(mark), na=False)
+_NUMBER = {mark: _number(mark) for mark in _OTHER}
+_PARTING = {mark: re.compile(f"{re.escape(other)}|{_SPACING}") for mark, other in _OTHER.items()}
+_TWO_FACED = re.compile(_SIGN + r"[1-9]\d{0,2}[.,]\d{3}")
 
 
-def decimal_marks(cells: pd.Series) -> set[str]:
+def _readings(cell: str) -> list[str]:
+    return [mark for mark, number in _NUMBER.items() if number.fullmatch(cell)]
+
+
+def decimal_marks(cells: Collection[str]) -> set[str]:
     """The marks that some cell can only be read with: 1,5 tells, but 1,500 does not."""
-    point, comma = _readable(cells, "."), _readable(cells, ",")
-    return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
+    return {marks[0] for marks in map(_readings, cells) if len(marks) == 1}
 
 
-def two_faced(cells: pd.Series) -> pd.Series:
-    """Which cells, such as 1,500 and 1.500, are one number or another, depending on the mark."""
-    return cells.str.fullmatch(_SIGN + r"[1-9]\d{0,2}[.,]\d{3}", na=False)
+def is_two_faced(cell: str) -> bool:
+    """Whether a cell, such as 1,500 or 1.500, is one number or another, depending on the mark."""
+    return bool(_TWO_FACED.fullmatch(cell))
 
 
-def with_decimal_points(cells: pd.Series, mark: str) -> pd.Series:
-    """Numbers as Python reads them, taking ``mark`` where both would do. Other text is kept."""
-    result = cells.copy()
-    for own in (_OTHER[mark], mark):
-        numbers = _readable(cells, own)
-        digits = cells[numbers].str.replace(f"{re.escape(_OTHER[own])}|{_SPACING}", "", regex=True)
-        result[numbers] = digits.str.replace(",", ".").str.replace("\u2212", "-")
-    return result
+def with_decimal_point(cell: str, mark: str) -> str:
+    """A number as Python reads it, taking ``mark`` where both would do. Other text is kept."""
+    for own in (mark, _OTHER[mark]):
+        if _NUMBER[own].fullmatch(cell):
+            return _PARTING[own].sub("", cell).replace(",", ".").replace("\u2212", "-")
+    return cell

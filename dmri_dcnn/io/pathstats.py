@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.ndimage import gaussian_filter1d
 
 from dmri_dcnn.diffusion.bundles import interpolation, runs_backwards
 from dmri_dcnn.diffusion.scalars import Array
@@ -94,6 +93,8 @@ def _locate(root: Path, files: Sequence[Path], suffix: str | None) -> dict[str, 
 
 def _by_length(profile: _Profile, values: Array, nodes: int) -> Array:
     """Values at equal steps of the path's length. Smoothing takes the voxel staircase out of it."""
+    from scipy.ndimage import gaussian_filter1d  # Slow to import, and few studies need it.
+
     steps = gaussian_filter1d(np.diff(profile.voxels, axis=0), _SMOOTHING_ROWS, axis=0)
     arc = np.concatenate([[0], np.cumsum(np.linalg.norm(steps, axis=1))])
     places = np.linspace(0, arc[-1], nodes)

@@ -3,19 +3,21 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
-
 from dmri_dcnn.diffusion.scalars import Array
+from dmri_dcnn.io.arrays import open_arrays, write_arrays
 
 
 def write_samples(path: Path, samples: Mapping[str, Mapping[str, Array]]) -> None:
     arrays = {
         f"{key} {name}": values for name, own in samples.items() for key, values in own.items()
     }
-    np.savez(path, allow_pickle=False, **arrays)
+    write_arrays(path, arrays)
 
 
 def read_samples(path: Path, bundle: str) -> dict[str, Array]:
-    with np.load(path) as stored:
-        labels = {label: label.split(" ", 1) for label in stored}
-        return {key: stored[label] for label, (key, name) in labels.items() if name == bundle}
+    with open_arrays(path) as stored:
+        labels = stored.keys()
+        keys = {
+            label.split(" ", 1)[0]: label for label in labels if label.split(" ", 1)[1] == bundle
+        }
+        return {key: stored.get_tensor(label) for key, label in keys.items()}

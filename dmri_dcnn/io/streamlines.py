@@ -1,5 +1,6 @@
 """The traces made from streamlines, and the .trk files of simulated subjects."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from scipy import sparse
 
 from dmri_dcnn.diffusion.bundles import STATIONS, Trace
 from dmri_dcnn.diffusion.scalars import Array
+from dmri_dcnn.io.arrays import open_arrays, write_arrays
 from dmri_dcnn.io.images import Grid
 from dmri_dcnn.io.tractograms import read_streamlines as read_streamlines
 
@@ -28,7 +30,7 @@ def write_trk(path: Path, paths: list[NDArray[np.intp]], grid: Grid) -> None:
 
 
 def write_traces(path: Path, traces: Mapping[str, Trace]) -> None:
-    arrays: dict[str, NDArray] = {"names": np.array(list(traces), dtype=str)}
+    arrays: dict[str, NDArray] = {"names": np.frombuffer(json.dumps([*traces]).encode(), np.uint8)}
     arrays["centres"] = np.array([trace.centre for trace in traces.values()])
     for index, trace in enumerate(traces.values()):
         weights = trace.weights
@@ -36,21 +38,24 @@ def write_traces(path: Path, traces: Mapping[str, Trace]) -> None:
         arrays[f"values{index}"] = weights.data.astype(np.float32)
         arrays[f"layout{index}"] = np.concatenate([weights.indptr, weights.indices], dtype=np.int32)
     arrays["counts"] = np.array([(trace.streamlines, trace.distinct) for trace in traces.values()])
-    np.savez(path, allow_pickle=False, **arrays)
+    write_arrays(path, arrays)
 
 
 def read_centres(path: Path) -> dict[str, Array]:
-    with np.load(path) as stored:
-        return dict(zip(stored["names"].tolist(), stored["centres"], strict=True))
+    with open_arrays(path) as stored:
+        names = json.loads(stored.get_tensor("names").tobytes())
+        return dict(zip(names, stored.get_tensor("centres"), strict=True))
 
 
 def read_traces(path: Path) -> dict[str, Trace]:
     traces = {}
-    with np.load(path) as stored:
+    with open_arrays(path) as stored:
+        read = stored.get_tensor
         for index, (name, centre) in enumerate(read_centres(path).items()):
-            voxels = stored[f"voxels{index}"]
-            starts, columns = np.split(stored[f"layout{index}"], [STATIONS + 1])
-            parts = stored[f"values{index}"], columns, starts
+            voxels = read(f"voxels{index}")
+            starts, columns = np.split(read(f"layout{index}"), [STATIONS + 1])
+            parts = read(f"values{index}"), columns, starts
             weights = sparse.csr_array(parts, shape=(STATIONS, len(voxels)))
-            traces[name] = Trace(centre, voxels, weights, *stored["counts"][index].tolist())
+            weights.check_format()  # SciPy's products would follow any index, unchecked.
+            traces[name] = Trace(centre, voxels, weights, *read("counts")[index].tolist())
     return traces

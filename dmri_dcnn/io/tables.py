@@ -6,16 +6,18 @@ import io
 import itertools
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from dmri_dcnn import limits
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.atomic import new_file
-from dmri_dcnn.io.numerals import decimal_marks, two_faced, with_decimal_points
-from dmri_dcnn.io.text import read_bytes, read_text
+from dmri_dcnn.io.numerals import decimal_marks, is_two_faced, with_decimal_point
+from dmri_dcnn.io.text import read_bytes, read_text, unzipped_size
 
 MISSING = (
     *("", "n/a", "na", "nan", "null", "n.a.", "<na>", "-", "--", "\u2013", "\u2014", ".", "?"),
@@ -93,10 +95,10 @@ def _text_cells(path: Path, is_header: IsHeader) -> tuple[pd.DataFrame, str] | N
 
 
 def _sheet_cells(path: Path, is_header: IsHeader) -> tuple[pd.DataFrame, str] | None:
+    workbook = io.BytesIO(read_bytes(path))
     try:
-        sheets = pd.read_excel(
-            io.BytesIO(read_bytes(path)), None, header=None, dtype=str, na_filter=False
-        )
+        limits.TABLE_BYTES.check(unzipped_size(workbook), path)
+        sheets = pd.read_excel(workbook, None, header=None, dtype=str, na_filter=False)
     except (ValueError, KeyError, ImportError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is no Excel workbook. Save it again as .xlsx or .csv.") from error
     found = {}
@@ -125,7 +127,7 @@ def read_table(path: Path, is_header: IsHeader, expected: str) -> pd.DataFrame:
     header = [name.strip() for name in cells.iloc[0]]
     named = [index for index, name in enumerate(header) if name]
     names = [header[index] for index in named]
-    if twice := {name for name in names if names.count(name) > 1}:
+    if twice := {name for name, count in Counter(names).items() if count > 1}:
         raise InputError(f"{path} has two columns named '{min(twice)}'. Rename one.")
     body = np.frompyfunc(str.strip, 1, 1)(cells.iloc[1:, named].to_numpy(object))
     # Tables joined end to end repeat their header.
@@ -149,20 +151,22 @@ def as_values(table: pd.DataFrame, delimiter: str) -> tuple[pd.DataFrame, dict[s
     1,500 and 1.500 are read as the other numbers of their column tell, or else by the table's.
     """
     table = table.apply(without_missing)
-    marks = {name: decimal_marks(table[name]) for name in table}
+    cells = {name: table[name].dropna().unique().tolist() for name in table}
+    marks = {name: decimal_marks(own) for name, own in cells.items()}
     usual = set().union(*marks.values()) or {"," if delimiter == ";" else "."}
     doubts = {}
     for name, own in marks.items():
         mark = max(own or usual)
-        open_cells = table[name][two_faced(table[name])]
+        open_cells = list(filter(is_two_faced, cells[name]))
         # Only its own column is evidence enough that a mark parts thousands.
-        doubtful = open_cells[~open_cells.str.contains(mark, regex=False)]
+        doubtful = [cell for cell in open_cells if mark not in cell]
         if len(own or usual) > 1:
             doubtful = open_cells
-        if len(own) != 1 and len(doubtful):
-            doubts[name] = doubtful.iloc[0]
+        if len(own) != 1 and doubtful:
+            doubts[name] = doubtful[0]
         else:
-            table[name] = with_decimal_points(table[name], mark)
+            plainly = {cell: with_decimal_point(cell, mark) for cell in cells[name]}
+            table[name] = table[name].map(plainly).astype(table[name].dtype)
     return table, doubts
 
 

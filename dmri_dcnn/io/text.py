@@ -1,17 +1,27 @@
 """Text files, however they were saved."""
 
+import zipfile
 from pathlib import Path
+from typing import BinaryIO
 
 import charset_normalizer
 
+from dmri_dcnn import limits
 from dmri_dcnn.errors import InputError
 
 
 def read_bytes(path: Path) -> bytes:
     try:
+        limits.TABLE_BYTES.check(path.stat().st_size, path)
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Restore the file.") from error
+
+
+def unzipped_size(file: Path | BinaryIO) -> int:
+    """As the archive's directory gives it; ``zipfile`` unpacks no more than that."""
+    with zipfile.ZipFile(file) as archive:
+        return sum(member.file_size for member in archive.infolist())
 
 
 def read_text(path: Path) -> str:

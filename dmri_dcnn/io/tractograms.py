@@ -13,23 +13,27 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+from isal import igzip, isal_zlib
 from nibabel.affines import apply_affine, voxel_sizes
+from nibabel.openers import Opener
 from nibabel.orientations import axcodes2ornt, inv_ornt_aff, io_orientation, ornt_transform
 from nibabel.streamlines.tractogram_file import DataError, HeaderError
-from nibabel.streamlines.trk import get_affine_rasmm_to_trackvis
+from nibabel.streamlines.trk import get_affine_trackvis_to_rasmm
 from numpy.typing import NDArray
 
+from dmri_dcnn import limits
 from dmri_dcnn.diffusion.scalars import Array
-from dmri_dcnn.errors import UnusableBundleError
+from dmri_dcnn.errors import InputError, UnusableBundleError
 from dmri_dcnn.io.images import Grid
+from dmri_dcnn.io.text import unzipped_size
 
 BEST_PATH = "path.map.txt"
 
 Streamlines = tuple[Array, NDArray[np.intp]]
 
 _DAMAGE = (
-    *(OSError, EOFError, ValueError, TypeError, LookupError),
-    *(struct.error, zlib.error, zipfile.BadZipFile, DataError, HeaderError),
+    *(OSError, EOFError, MemoryError, ValueError, TypeError, LookupError),
+    *(struct.error, zlib.error, isal_zlib.error, zipfile.BadZipFile, DataError, HeaderError),
 )
 
 
@@ -43,9 +47,28 @@ def _reading(path: Path) -> Iterator[None]:
         raise UnusableBundleError(f"{path} is truncated or damaged ({error})") from error
 
 
-def _flat(lines: nib.streamlines.ArraySequence) -> Streamlines:
-    counts = np.array([len(line) for line in lines], dtype=np.intp)
-    return lines.get_data().reshape(-1, 3), counts[counts > 0]
+def _check(limit: limits.Limit, count: int, source: object) -> None:
+    try:
+        limit.check(count, source)
+    except InputError as error:
+        raise UnusableBundleError(str(error).removesuffix(".")) from error
+
+
+def _check_size(path: Path) -> None:
+    limit = limits.TRACTOGRAM_BYTES
+    _check(limit, path.stat().st_size, path)
+    if path.suffix.lower() == ".trx":
+        _check(limit, unzipped_size(path), path)
+    elif path.suffix.lower() == ".gz":
+        with igzip.open(path) as file:
+            _check(limit, file.seek(limit.most + 1), f"{path}, as far as it was unpacked,")
+
+
+def _flat(path: Path, lines: nib.streamlines.ArraySequence) -> Streamlines:
+    _check(limits.STREAMLINES, len(lines), path)
+    parts = [line for line in lines if len(line)]
+    points = np.concatenate(parts) if parts else np.empty((0, 3))
+    return points, np.array([*map(len, parts)], dtype=np.intp)
 
 
 def trx_groups(path: Path) -> list[str]:
@@ -63,8 +86,8 @@ def _read_trx(path: Path, name: str | None) -> Streamlines:
         copy = shutil.copyfile(path, Path(folder) / "copy.trx")
         with closing(trx_file_memmap.load(str(copy))) as trx:
             if name in trx.groups:
-                return _flat(trx.streamlines[np.array(trx.groups[name], dtype=np.intp)])
-            return _flat(trx.streamlines)
+                return _flat(path, trx.streamlines[np.array(trx.groups[name], dtype=np.intp)])
+            return _flat(path, trx.streamlines)
 
 
 def _placed_by_image(path: Path, stored: Array, header: dict[str, Any], grid: Grid) -> Array:
@@ -95,18 +118,43 @@ def _is_tractseg_legacy(header: dict[str, Any], grid: Grid) -> bool:
     )
 
 
+def _stored_trk(path: Path, header: dict[str, Any]) -> Streamlines:
+    """The points as the file has them. nibabel's loop over streamlines is far slower.
+
+    Each record is a number of points, those points with their scalars, and its properties.
+    """
+    with Opener(path) as file:
+        body = file.read()[nib.streamlines.TrkFile.HEADER_SIZE :]
+    words = np.frombuffer(body, f"{header['endianness']}i4", len(body) // 4)
+    words = words.astype(np.int32, copy=False)
+    width = 3 + int(header["nb_scalars_per_point"])
+    properties = int(header["nb_properties_per_streamline"])
+    promised, native = int(header["nb_streamlines"]), words.data
+    starts, at = [], 0
+    for _ in range(promised or limits.STREAMLINES.most + 1):
+        if at >= len(native) or min(native[at], properties, width - 3) < 0:
+            break
+        starts.append(at)
+        at += 1 + native[at] * width + properties
+    _check(limits.STREAMLINES, len(starts), f"{path}, as far as it was read,")
+    if at > len(words) or len(starts) < promised or (not promised and 4 * at < len(body)):
+        raise EOFError(f"it breaks off at streamline {len(starts)} of {promised or 'unknown'}")
+    is_point, counts = np.ones(at, dtype=bool), words[starts].astype(np.intp)
+    is_point[np.add.outer(np.array(starts, dtype=np.intp), np.arange(-properties, 1))] = False
+    return words[:at][is_point].view(np.float32).reshape(-1, width)[:, :3], counts[counts > 0]
+
+
 def _read_trk_or_tck(path: Path, grid: Grid | None) -> Streamlines:
     # nibabel only warns of what a header lacks, and goes on with a guess.
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        promised = nib.streamlines.load(path, lazy_load=True).header.get("nb_streamlines") or 0
-        file = nib.streamlines.load(path)
+        file = nib.streamlines.load(path, lazy_load=True)
+        header = file.header
+        _check(limits.STREAMLINES, int(header.get("nb_streamlines") or 0), path)
+        if not isinstance(file, nib.streamlines.TrkFile):
+            return _flat(path, nib.streamlines.load(path).streamlines)
     guesses = " ".join(str(warning.message) for warning in caught)
-    points, counts = _flat(file.streamlines)
-    if len(counts) < promised:
-        raise UnusableBundleError(f"{path} is truncated: {len(counts)} of {promised} streamlines")
-    if not isinstance(file, nib.streamlines.TrkFile):
-        return points, counts
+    stored, counts = _stored_trk(path, header)
     unplaced = "vox_to_ras" in guesses
     if unplaced and (grid is None or "Voxel order" in guesses):
         raise UnusableBundleError(
@@ -114,10 +162,11 @@ def _read_trk_or_tck(path: Path, grid: Grid | None) -> Streamlines:
             f"it was tracked on"
         )
     if grid and unplaced:
-        stored = apply_affine(get_affine_rasmm_to_trackvis(file.header), points)
-        points = _placed_by_image(path, stored, file.header, grid)
-    elif grid and _is_tractseg_legacy(file.header, grid):
-        points = points + file.header["voxel_to_rasmm"][:3, :3].sum(1) / 2
+        return _placed_by_image(path, stored, header, grid), counts
+    to_world = get_affine_trackvis_to_rasmm(header)
+    points = (to_world[:3, :3] @ stored.T + to_world[:3, 3:]).T
+    if grid and _is_tractseg_legacy(header, grid):
+        points = points + header["voxel_to_rasmm"][:3, :3].sum(1) / 2
     return points, counts
 
 
@@ -133,6 +182,7 @@ def read_streamlines(path: Path, grid: Grid | None = None, name: str | None = No
     The scan's ``grid`` places files that do not place themselves; ``name`` picks a .trx's group.
     """
     with _reading(path):
+        _check_size(path)
         if path.name == BEST_PATH and grid:
             indices = read_best_path(path)
             return apply_affine(grid.affine, indices), np.array([len(indices)])

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,7 +18,9 @@ from dmri_dcnn.io.scans import Scan, scan_named
 from dmri_dcnn.io.streamlines import write_trk
 from dmri_dcnn.io.text import read_text
 from dmri_dcnn.io.tractograms import BEST_PATH
-from dmri_dcnn.simulation.cohort import Protocol, SimulatedScan
+
+if TYPE_CHECKING:  # It imports much of SciPy.
+    from dmri_dcnn.simulation.cohort import Protocol, SimulatedScan
 
 _TRACT_FOLDER = re.compile(r"(?P<name>[^_]+)(_(AS|PP))?_(?P<suffix>avg\d+_[a-z]+_[a-z]+)")
 _SERIES = (
@@ -110,7 +113,8 @@ def visits(names: Collection[str], root: Path) -> list[Scan]:
     bases = _time_points(root)
     scans = [Scan(name, bases[name], name) if name in bases else scan_named(name) for name in names]
     others = {part for name in names if ".long." in name for part in name.split(".long.")}
-    return [scan for scan in scans if scan.id not in others | ({*bases.values()} - {*bases})]
+    others |= {*bases.values()} - {*bases}
+    return [scan for scan in scans if scan.id not in others]
 
 
 def _with_files(scan: Scan, subject: Path, suffix: str | None, convention: str | None) -> Scan:
@@ -155,7 +159,7 @@ def find_scans(root: Path, suffix: str | None = None, convention: str | None = N
     return scans
 
 
-def write_subject(folder: Path, scan: SimulatedScan, protocol: Protocol) -> None:
+def write_subject(folder: Path, scan: "SimulatedScan", protocol: "Protocol") -> None:
     """Lay out a simulated scan as FreeSurfer 7.2 would."""
     dmri, labels = folder / "dmri", folder / "dlabel" / "diff"
     dmri.mkdir(parents=True)

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import orth
 
 Array = NDArray[np.floating]
 
@@ -16,7 +15,8 @@ _PRIOR_DEGREES = 4
 def basis_of(columns: Array) -> Array:
     """An orthonormal basis of the columns' span, whatever their units."""
     norms = np.linalg.norm(columns, axis=0)
-    return orth(columns[:, norms > 0] / norms[norms > 0], rcond=1e-9)
+    left, sizes, _ = np.linalg.svd(columns[:, norms > 0] / norms[norms > 0], full_matrices=False)
+    return left[:, sizes > 1e-9 * sizes.max(initial=0)]
 
 
 def remove(basis: Array, values: Array) -> Array:
