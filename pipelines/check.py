@@ -10,6 +10,7 @@ import numpy as np
 from dmri_dcnn.diffusion.protocols import Acquisition, sort_protocols
 from dmri_dcnn.diffusion.sequences import fill_missing
 from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.listing import by_reason
 from dmri_dcnn.io.provenance import Record
 from dmri_dcnn.io.scans import Scan
 from dmri_dcnn.io.study import SETTINGS, Study
@@ -18,10 +19,13 @@ from dmri_dcnn.pipelines.check_scan import Findings, Problem, check_scan
 from dmri_dcnn.pipelines.cohort import (
     EXCLUDED,
     Cohort,
+    ScanFinder,
+    bundle_names,
     design_for,
     find_scans,
     join_cohort,
     open_cohort,
+    require_bundle,
 )
 from dmri_dcnn.pipelines.flags import protocols_message
 from dmri_dcnn.pipelines.nuisance import confounding, scan_measures
@@ -40,16 +44,19 @@ def _open(study: Study, found: Findings) -> Cohort | None:
         cohort = open_cohort(valid)
     if cohort is None:
         return None
+    finder, known = ScanFinder(cohort.found), bundle_names(cohort.found, cohort.profiles)
     for name in study.exclude:
         with found.attempt():
-            trial = replace(valid, exclude=[*valid.exclude, name])
-            cohort, valid = join_cohort(trial, cohort.found, cohort.profiles), trial
+            finder.named(name)
+            valid.exclude.append(name)
     for name, bundles in study.exclude_bundles.items():
         for bundle in bundles:
             with found.attempt():
-                more = {name: [*valid.exclude_bundles.get(name, []), bundle]}
-                trial = replace(valid, exclude_bundles=valid.exclude_bundles | more)
-                cohort, valid = open_cohort(trial), trial
+                require_bundle(bundle, known)
+                finder.named(name)
+                valid.exclude_bundles.setdefault(name, []).append(bundle)
+    with found.attempt():
+        cohort = join_cohort(valid, cohort.found, cohort.profiles)
     return cohort
 
 
@@ -73,10 +80,9 @@ def _check_membership(cohort: Cohort, found: Findings) -> None:
     if names := cohort.participants.rows_without_scan:
         found.warn(f"Rows without a scan: {', '.join(names)}.")
     for bundle, reasons in _absences(cohort):
-        for reason in dict.fromkeys(reasons.values()):
+        for reason, scans in by_reason(reasons).items():
             if reason != EXCLUDED:
-                scans = ", ".join(scan for scan, own in reasons.items() if own == reason)
-                found.warn(f"{bundle} will be left out for {scans}: {reason}.")
+                found.warn(f"{bundle} will be left out for {', '.join(scans)}: {reason}.")
 
 
 def _check_protocols(scans: dict[str, Acquisition], data: str, found: Findings) -> dict[str, str]:

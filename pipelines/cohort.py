@@ -1,16 +1,17 @@
 """A study's scans as they are on disk now, joined to its participants table."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from dmri_dcnn import limits
 from dmri_dcnn.diffusion.sequences import BundleSequences
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io import bids, manifest, tracula
 from dmri_dcnn.io.conventions import BVEC_CONVENTIONS
 from dmri_dcnn.io.listing import listing as listing
-from dmri_dcnn.io.participants import Participants, join_participants, match_ids
+from dmri_dcnn.io.participants import Participants, join_participants, loosest_spelling, match_ids
 from dmri_dcnn.io.profile_sources import find_profiles
 from dmri_dcnn.io.profiles import read_profiles
 from dmri_dcnn.io.scans import Scan
@@ -47,30 +48,47 @@ class Cohort:
 
     @property
     def bundles(self) -> list[str]:
-        return _bundle_names(self.scans, self.profiles)
+        return bundle_names(self.scans, self.profiles)
 
 
-def _bundle_names(scans: Sequence[Scan], profiles: Sequence[BundleSequences]) -> list[str]:
+def bundle_names(scans: Sequence[Scan], profiles: Sequence[BundleSequences]) -> list[str]:
     traced = (name for scan in scans for name in (*scan.bundles, *scan.failed_bundles))
     return sorted({*traced, *(bundle.name for bundle in profiles)})
 
 
-def _scans_named(name: str, scans: Sequence[Scan]) -> list[Scan]:
-    known = [label for scan in scans for label in (scan.id, scan.time_point, scan.person) if label]
-    match = match_ids([name], known, SETTINGS).get(name)
-    if match is None:
-        raise InputError(f"{SETTINGS} excludes '{name}', but no scan has that ID. Correct it.")
-    return [scan for scan in scans if match in (scan.id, scan.time_point, scan.person)]
+class ScanFinder:
+    """Finds the scans that an exclusion means: by their own, time point's or person's ID."""
+
+    def __init__(self, scans: Sequence[Scan]) -> None:
+        self._alike: dict[str, dict[str, list[Scan]]] = defaultdict(lambda: defaultdict(list))
+        for scan in scans:
+            for label in dict.fromkeys(filter(None, (scan.id, scan.time_point, scan.person))):
+                self._alike[loosest_spelling(label)][label].append(scan)
+
+    def named(self, name: str) -> list[Scan]:
+        alike = self._alike[loosest_spelling(name)]
+        match = match_ids([name], list(alike), SETTINGS).get(name)
+        if match is None:
+            raise InputError(f"{SETTINGS} excludes '{name}', but no scan has that ID. Correct it.")
+        return alike[match]
+
+
+def require_bundle(name: str, known: list[str]) -> None:
+    if name not in known:
+        raise InputError(
+            f"{SETTINGS} excludes the bundle '{name}', but there are only {listing(known, 50)}."
+        )
 
 
 def join_cohort(study: Study, found: list[Scan], profiles: list[BundleSequences]) -> Cohort:
     """Apply the participants table and the user's exclusions to the scans found."""
     participants = join_participants(study.participants, found, study.id_column)
+    finder = ScanFinder(found)
     left_out = dict.fromkeys(participants.scans_without_row, "no row in the participants table")
-    left_out |= {scan.id: EXCLUDED for name in study.exclude for scan in _scans_named(name, found)}
+    left_out |= {scan.id: EXCLUDED for name in study.exclude for scan in finder.named(name)}
     scans = {scan.id: scan for scan in found}
     for name, bundles in study.exclude_bundles.items():
-        for named in _scans_named(name, found):
+        for named in finder.named(name):
             scan = scans[named.id]
             scans[scan.id] = replace(
                 scan,
@@ -98,11 +116,12 @@ def open_cohort(study: Study) -> Cohort:
         found, profiles = read_profiles(study.source, study.suffix)
     else:
         found, profiles = find_scans(study), []
-    known = _bundle_names(found, profiles)
-    for name in {name for names in study.exclude_bundles.values() for name in names} - {*known}:
-        raise InputError(
-            f"{SETTINGS} excludes the bundle '{name}', but there are only {listing(known, 50)}."
-        )
+    known = bundle_names(found, profiles)
+    limits.SCANS.check(len(found), study.source)
+    limits.BUNDLES.check(len(known), study.source)
+    for names in study.exclude_bundles.values():
+        for name in names:
+            require_bundle(name, known)
     return join_cohort(study, found, profiles)
 
 

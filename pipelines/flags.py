@@ -103,9 +103,11 @@ def _acquisition_flags(quality: Mapping[str, Record], usual: str) -> Iterator[Fl
     # Most scans have no bad slice at all, and a ratio to zero says nothing.
     for name, offset in ("motion_translation", 0), ("motion_rotation", 0), ("motion_bad_slices", 1):
         values = {scan: own["motion"].get(name, np.nan) for scan, own in quality.items()}
-        for scan in _standing_out({scan: value + offset for scan, value in values.items()}, 2):
-            detail = f"{name} is {values[scan]:.3g}, and the median"
-            yield Flag(scan, None, "motion", f"{detail} {np.nanmedian([*values.values()]):.3g}")
+        high = _standing_out({scan: value + offset for scan, value in values.items()}, 2)
+        median = np.nanmedian([*values.values()]) if high else np.nan
+        for scan in high:
+            detail = f"{name} is {values[scan]:.3g}, and the median {median:.3g}"
+            yield Flag(scan, None, "motion", detail)
     for scan, own in quality.items():
         if own["protocol"] != usual:
             yield Flag(scan, None, "protocol", f"{own['protocol']}, where the usual is {usual}")

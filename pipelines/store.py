@@ -9,6 +9,7 @@ import numpy as np
 from dmri_dcnn.diffusion.alignment import end_names
 from dmri_dcnn.diffusion.outliers import screen
 from dmri_dcnn.diffusion.sequences import BundleSequences
+from dmri_dcnn.io.listing import by_reason
 from dmri_dcnn.io.provenance import Record, key_of
 from dmri_dcnn.io.sequences import write_sequences
 from dmri_dcnn.pipelines.cohort import Cohort, listing
@@ -21,8 +22,7 @@ log = logging.getLogger(__name__)
 
 def _report_gaps(bundle: BundleSequences) -> dict[str, int]:
     """Returns the number of nodes that were filled in, for the scans that have any."""
-    for reason in dict.fromkeys(bundle.left_out.values()):
-        scans = [scan for scan, own in bundle.left_out.items() if own == reason]
+    for reason, scans in by_reason(bundle.left_out).items():
         if not reason.endswith("."):  # A whole scan's failure is reported once, elsewhere.
             log.info("Left out of %s: %s (%s).", bundle.name, listing(scans), reason)
     if bundle.measured is None or bundle.measured.all():

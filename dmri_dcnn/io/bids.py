@@ -2,8 +2,10 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cache
+from itertools import accumulate
 from pathlib import Path
 
 from dmri_dcnn.errors import InputError
@@ -14,6 +16,8 @@ from dmri_dcnn.io.scans import Scan, scan_named
 
 _ACQUISITION = ("sub", "ses", "acq", "dir", "rec", "run")
 _TEMPLATES = ("mni", "template", "icbm", "fsaverage")
+
+_Search = Callable[[Path, str], list[Path]]
 
 log = logging.getLogger(__name__)
 
@@ -60,9 +64,22 @@ def _series(folder: Path) -> tuple[Path, list[Path]]:
     return folder, series
 
 
-def _tractograms(root: Path, person: str = "sub-*") -> Iterator[Path]:
-    for path in sorted({*root.glob(person), *root.glob(f"{person}_*")}):
+def _entries_by_person(root: Path) -> dict[str, list[Path]]:
+    """Folders and files whose name is a person's, or starts with it and an underscore."""
+    entries = defaultdict(list)
+    for path in sorted(root.glob("sub-*")):
+        for person in accumulate(path.name.split("_"), lambda start, word: f"{start}_{word}"):
+            entries[person].append(path)
+    return entries
+
+
+def _tractograms(entries: Iterable[Path]) -> Iterator[Path]:
+    for path in entries:
         yield from filter(is_tractogram, files_below(path) if path.is_dir() else [path])
+
+
+def _has_tractograms(root: Path) -> bool:
+    return any(_tractograms(root.glob("sub-*")))
 
 
 def find_bundles(folder: Path) -> Path | None:
@@ -71,11 +88,11 @@ def find_bundles(folder: Path) -> Path | None:
     near = {*_derivatives(folder), *_derivatives(root)}
     if root.parent.name == "derivatives":
         near |= {*_derivatives(root.parent)}
-    holding = [path for path in sorted(near) if any(_tractograms(path))]
+    holding = [path for path in sorted(near) if _has_tractograms(path)]
     return _only(holding, "streamlines", "--bundles")
 
 
-def _companion(series: Path, root: Path, extension: str) -> Path:
+def _companion(series: Path, root: Path, extension: str, search: _Search) -> Path:
     """The table beside a series, or else the one that it inherits from a folder above."""
     own = series.with_name(series.name.partition(".nii")[0] + extension)
     labels = entities(series.name)
@@ -83,15 +100,15 @@ def _companion(series: Path, root: Path, extension: str) -> Path:
     if own.exists() or "desc" in labels:
         return own
     for folder in series.relative_to(root).parents:
-        tables = (root / folder).glob(f"*dwi{extension}")
+        tables = search(root / folder, f"*dwi{extension}")
         fitting = [path for path in tables if entities(path.name).items() <= labels.items()]
         if fitting:
             return max(fitting, key=lambda path: len(entities(path.name)))
     return own
 
 
-def _files(series: Path, root: Path, convention: str | None) -> DwiFiles:
-    bval, bvec, table = (_companion(series, root, end) for end in (".bval", ".bvec", ".b"))
+def _files(series: Path, root: Path, convention: str | None, search: _Search) -> DwiFiles:
+    bval, bvec, table = (_companion(series, root, end, search) for end in (".bval", ".bvec", ".b"))
     if table.is_file() and not (convention and bvec.is_file()):
         bval = bvec = table
     labels = entities(series.name) | {"desc": "brain"}
@@ -137,16 +154,19 @@ def find_scans(
             visits[relative.parts[0], entities(relative).get("ses", "")].append(path)
     if not visits:
         raise InputError(f"No series in {root} has '{suffix}' in its name. Correct the suffix.")
-    if bundles and not (bundles.is_dir() and any(_tractograms(bundles))):
+    if bundles and not (bundles.is_dir() and _has_tractograms(bundles)):
         raise InputError(
             f"{bundles} holds no .trk, .tck or .trx file below a folder sub-*. Give the folder "
             f"that holds the subjects' folders of bundles."
         )
     bundles = bundles or find_bundles(folder)
     sessions = Counter(person for person, _ in visits)
+    entries = _entries_by_person(bundles) if bundles else {}
+    # The root lists every subject, so it is searched once for the tables that they inherit.
+    search = cache(lambda folder, pattern: list(folder.glob(pattern)))
     scans = []
     for (person, session), (series, *others) in visits.items():
-        scan = replace(scan_named(person, session), files=_files(series, root, convention))
+        scan = replace(scan_named(person, session), files=_files(series, root, convention, search))
         if others:
             raise InputError(
                 f"{scan.id} has several series in {series.parent} ({series.name}, "
@@ -156,7 +176,7 @@ def find_scans(
         if bundles:
             own = [
                 path
-                for path in _tractograms(bundles, person)
+                for path in _tractograms(entries.get(person, []))
                 if _belongs(
                     path.relative_to(bundles),
                     series.relative_to(root),

@@ -57,11 +57,12 @@ def _without_prefix(text: str) -> str:
     return re.sub(r"^(sub|ses)[-_]", "", text.casefold())
 
 
-def _without_zeros(text: str) -> str:
+def loosest_spelling(text: str) -> str:
+    """Equal for any two IDs that `match_ids` could pair."""
     return re.sub(r"^0*(\d+?)(\.0+)?$", r"\1", _without_prefix(text))
 
 
-_SPELLINGS: tuple[Callable[[str], str], ...] = (str, _without_prefix, _without_zeros)
+_SPELLINGS: tuple[Callable[[str], str], ...] = (str, _without_prefix, loosest_spelling)
 
 
 def match_ids(wanted: Sequence[str], offered: Sequence[str], source: object) -> dict[str, str]:
@@ -94,7 +95,15 @@ def _rows_of(scans: Sequence[Scan], table: pd.DataFrame, column: str, path: Path
     """Each scan's row: under its own ID, else its longitudinal time point's, else its person's."""
     rows: dict[str, int] = {}
     ids = table[column][table[column] != ""]
-    known = {_without_zeros(scan.id) for scan in scans}
+    exact: dict[str, list[int]] = defaultdict(list)
+    loose: dict[str, list[int]] = defaultdict(list)
+    for row, text in ids.items():
+        exact[text].append(row)
+        loose[loosest_spelling(text)].append(row)
+    contents = dict(
+        zip(table.index, map(tuple, table.drop(columns=column).to_numpy()), strict=True)
+    )
+    known = {loosest_spelling(scan.id) for scan in scans}
     session_column = next(iter(_named(table, SESSION_NAMES)), None)
     aliases: tuple[Callable[[Scan], str | None], ...] = (
         lambda scan: scan.id,
@@ -108,35 +117,41 @@ def _rows_of(scans: Sequence[Scan], table: pd.DataFrame, column: str, path: Path
             scan = scans[index]
             if scan.id in rows or name not in pairs:
                 continue
-            same = ids == pairs[name]
-            if _without_zeros(name) in known and len(known) == len(scans):
-                same = ids.map(_without_zeros) == _without_zeros(name)
-            candidates = table.loc[ids.index[same]]
+            candidates = exact[pairs[name]]
+            if loosest_spelling(name) in known and len(known) == len(scans):
+                candidates = loose[loosest_spelling(name)]
             if session_column and scan.session and name == scan.person:
-                sessions = candidates[session_column]
-                session = match_ids([scan.session], list(sessions), path).get(scan.session)
-                candidates = candidates[sessions == session]
-            if len(candidates.drop(columns=column).drop_duplicates()) > 1:
+                sessions = {row: table.at[row, session_column] for row in candidates}
+                session = match_ids([scan.session], [*sessions.values()], path).get(scan.session)
+                candidates = [row for row in candidates if sessions[row] == session]
+            if len({contents[row] for row in candidates}) > 1:
                 raise InputError(
                     f"{path} has {len(candidates)} different rows for {scan.id}. Keep one per scan."
                 )
-            if len(candidates):
-                rows[scan.id] = candidates.index[0]
+            if candidates:
+                rows[scan.id] = candidates[0]
     return rows
 
 
 def _people(scans: Sequence[Scan], joined: pd.DataFrame, id_column: str) -> pd.Series:
     """Whose each scan is: by the input's names, and by any second column of IDs."""
-    people = pd.Series(
-        [scan.person or scan_named(scan.id).person or scan.id for scan in scans], joined.index
-    )
+    people = [scan.person or scan_named(scan.id).person or scan.id for scan in scans]
+    merged_into: dict[str, str] = {}
+
+    def final(person: str) -> str:
+        while person in merged_into:
+            person = merged_into[person]
+        return person
+
     for name in _named(joined, PERSON_NAMES):
         cells = joined[name].map(_without_prefix, na_action="ignore")
         # A column such as 'patient' may hold yes and no instead.
         if name != id_column and (cells.nunique() > 3 or plain(name).endswith("id")):
-            for _, same in people.groupby(cells):
-                people = people.mask(people.isin(same), same.iloc[0])
-    return people
+            first: dict[str, str] = {}
+            for cell, person in zip(cells, people, strict=True):
+                if pd.notna(cell) and final(person) != final(first.setdefault(cell, person)):
+                    merged_into[final(person)] = final(first[cell])
+    return pd.Series([*map(final, people)], joined.index)
 
 
 def _is_header(id_names: Sequence[str], row: list[str]) -> bool:
@@ -157,13 +172,13 @@ def join_participants(
     )
     table = read_table(path, partial(_is_header, names), expected)
     spellings = {
-        _without_zeros(name)
+        loosest_spelling(name)
         for scan in scans
         for name in (scan.id, scan.person or "", scan.session or "")
         if name
     }
     id_columns = _named(table, names)
-    column = max(id_columns, key=lambda name: len(spellings & {*table[name].map(_without_zeros)}))
+    column = max(id_columns, key=lambda name: len(spellings & {*table[name].map(loosest_spelling)}))
     rows = _rows_of(scans, table, column, path)
     if not rows:
         raise InputError(

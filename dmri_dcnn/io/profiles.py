@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from dmri_dcnn import limits
 from dmri_dcnn.diffusion.scalars import Array, anisotropy, to_matrices
 from dmri_dcnn.diffusion.sequences import BundleSequences
 from dmri_dcnn.diffusion.units import unit_factor
@@ -104,6 +105,7 @@ def read_profiles(
 ) -> tuple[list[Scan], list[BundleSequences]]:
     """The scans in a table or folder, and each bundle's sequences with NaN at unusable nodes."""
     found, table = find_profiles(path, suffix).read()
+    limits.BUNDLES.check(table["bundle"].nunique(), path)
     _require_one_spelling(table, path)
     table = _one_row_per_node(table, path)
     kind, points, fa = _points(table, path)
@@ -114,6 +116,7 @@ def read_profiles(
     for name, rows in table.groupby("bundle"):
         scan, scans = pd.factorize(rows["scan"], sort=True)
         node, numbers = pd.factorize(rows["node"], sort=True)
+        limits.NODES.check(len(numbers), f"{name} in {path}")
 
         def spread(values: Array, where: tuple = (scan, node), own: pd.Index = rows.index) -> Array:
             grid = np.full((where[0].max() + 1, where[1].max() + 1, *values.shape[1:]), np.nan)

@@ -64,11 +64,14 @@ class _Summary:
     def categories(self, name: str, column: pd.Series) -> Iterator[list[str]]:
         spelled = as_levels(column.dropna()).reindex(column.index)
         levels = sorted_levels(spelled.dropna())
-        values, known = self._units(indicators(spelled, levels), spelled.notna().to_numpy())
+        values, known = np.empty(0), np.empty(0, dtype=bool)
+        # Pairs or families have a level for every few scans; blocks need no p, so no indicators.
+        if name != self._question.blocks or len(levels) <= _MOST_LEVELS:
+            values, known = self._units(indicators(spelled, levels), spelled.notna().to_numpy())
         p = self._p(name, values, known)
         if len(levels) > _MOST_LEVELS:
-            counts = (f"{values[members].any(0).sum()} levels" for members in self._groups)
-            yield [name, *counts, p]
+            by_scan = self._groups @ self._model.averaging > 0
+            yield [name, *(f"{spelled[members].nunique()} levels" for members in by_scan), p]
             return
         for index, level in enumerate(levels):
             counts = (number(values[members, index].sum(), 5) for members in self._groups)

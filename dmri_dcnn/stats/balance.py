@@ -6,19 +6,19 @@ from scipy.special import fdtrc
 
 from dmri_dcnn.stats.columns import AGE, MOTION, SEX, SITE, as_levels, indicators, sorted_levels
 from dmri_dcnn.stats.design import Design
-from dmri_dcnn.stats.linear_model import Array, LinearModel, basis_of, remove
+from dmri_dcnn.stats.linear_model import Array, LinearModel, basis_of, block_basis, remove, widened
 
 
 def association(model: LinearModel, columns: Array, rows: np.ndarray) -> float:
     """Approximate p that the predictor is unrelated to per-unit columns, by Pillai's trace."""
-    nuisance = basis_of(model.nuisance[rows])
+    nuisance = widened(block_basis(model.blocks[rows]), model.adjusted[rows])
     predictor, others = (
         remove(nuisance, basis_of(part[rows])) for part in (model.predictor[:, 1:], columns)
     )
     predictor, others = (basis_of(part * (np.abs(part) > 1e-9)) for part in (predictor, others))
     q, k = predictor.shape[1], others.shape[1]
     smaller = min(q, k)
-    degrees = smaller * (len(nuisance) - nuisance.shape[1] - max(q, k))
+    degrees = smaller * (nuisance.shape[0] - nuisance.shape[1] - max(q, k))
     if smaller == 0 or degrees <= 0:
         return 1.0
     trace = np.square(predictor.T @ others).sum()

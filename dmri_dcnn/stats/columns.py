@@ -1,6 +1,7 @@
 """Decide whether a column of the participants table holds numbers or categories."""
 
 import re
+from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
@@ -52,7 +53,11 @@ def as_levels(column: pd.Series) -> pd.Series:
     """One spelling per category: 'Male' is 'male', and 1.0 is 1. The commonest is kept."""
     numbers = pd.to_numeric(column, errors="coerce")
     keys = numbers if numbers.notna().all() else column.str.casefold()
-    return column.groupby(keys).transform(lambda spellings: spellings.mode().iloc[0])
+    counts = Counter(zip(keys.dropna(), column.dropna(), strict=True))
+    commonest: dict[object, str] = {}
+    for key, spelling in sorted(counts, key=lambda pair: (-counts[pair], pair[1])):
+        commonest.setdefault(key, spelling)
+    return keys.map(commonest).astype(column.dtype)
 
 
 def sorted_levels(column: pd.Series) -> list[str]:
@@ -65,4 +70,4 @@ def sorted_levels(column: pd.Series) -> list[str]:
 
 def indicators(column: pd.Series, levels: list[str]) -> Array:
     """One 0/1 column per level."""
-    return (column.to_numpy()[:, None] == np.array(levels, dtype=object)).astype(float)
+    return (pd.Index(levels).get_indexer(column)[:, None] == np.arange(len(levels))).astype(float)

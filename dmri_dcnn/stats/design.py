@@ -6,9 +6,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dmri_dcnn import limits
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.stats.columns import as_levels, indicators, is_continuous, sorted_levels
-from dmri_dcnn.stats.linear_model import Array, LinearModel, basis_of, remove
+from dmri_dcnn.stats.linear_model import (
+    Array,
+    LinearModel,
+    averaging_by,
+    block_basis,
+    remove,
+    widened,
+)
 
 Indices = NDArray[np.intp]
 
@@ -99,23 +107,22 @@ class Design:
         )
         unpaired = present & (units_in_block[block] < 2)
         scans = np.flatnonzero(present & ~unpaired)
-        units = np.unique(self.unit[scans])
-        members = self.unit[scans] == units[:, None]
-        averaging = members / members.sum(1, keepdims=True)
+        units, first = np.unique(self.unit[scans], return_index=True)
+        if len(units) < 4:
+            raise InputError(f"Only {len(units)} subjects can be compared; at least 4 are needed.")
+        averaging = averaging_by(self.unit[scans])
 
         def model_with(measures: Array) -> LinearModel:
             covariates = np.hstack([np.empty((len(self.unit), 0)), *self.covariates.values()])
             return LinearModel(
                 averaging,
-                self.predictor[scans[members.argmax(1)]],
+                self.predictor[scans[first]],
                 self.blocks[units],
                 averaging @ covariates[scans],
                 averaging @ measures[scans],
                 self.within_person,
             )
 
-        if len(units) < 4:
-            raise InputError(f"Only {len(units)} subjects can be compared; at least 4 are needed.")
         model = model_with(np.empty((len(self.unit), 0)))
         self._require_testable(model)
         if technical is not None:
@@ -133,7 +140,8 @@ class Design:
                     f"least 2. Choose other levels with --levels, or if the column is a quantity, "
                     f"pass --continuous {group}."
                 )
-        if not _adds_to(model.nuisance, model.predictor[:, 1:]):
+        tested = model.predictor[:, 1:]
+        if widened(model.nuisance, tested).shape[1] < model.nuisance.shape[1] + tested.shape[1]:
             others = [*self.covariates, self.question.blocks, self.question.person]
             names = ", ".join(f"'{name}'" for name in others if name) or "the scans' measures"
             raise InputError(
@@ -145,11 +153,6 @@ class Design:
                 f"{len(model.blocks)} subjects are too few to test '{group}' with the covariates "
                 f"and blocks given. Drop some, or pass --continuous for those that are quantities."
             )
-
-
-def _adds_to(basis: Array, columns: Array) -> bool:
-    """Whether every column holds something that the basis and the other columns do not."""
-    return basis_of(np.hstack([basis, columns])).shape[1] == basis.shape[1] + columns.shape[1]
 
 
 def _complete_rows(table: pd.DataFrame, question: Question) -> tuple[pd.DataFrame, dict[str, str]]:
@@ -183,12 +186,11 @@ def _codes(table: pd.DataFrame, names: list[str]) -> Indices:
 
 
 def _covariates(
-    table: pd.DataFrame, question: Question, unit: Indices, block: Indices, notes: list[str]
+    table: pd.DataFrame, question: Question, unit: Indices, unit_blocks: Indices, notes: list[str]
 ) -> dict[str, Array]:
     """The columns of each covariate, each checked against those before it."""
-    members = unit == np.unique(unit)[:, None]
-    averaging = members / members.sum(1, keepdims=True)
-    blocks = basis = basis_of(averaging @ (block[:, None] == np.unique(block)))
+    averaging = averaging_by(unit)
+    blocks = basis = block_basis(unit_blocks)
     covariates: dict[str, Array] = {}
     for name in dict.fromkeys(question.covariates):
         column, levels = table[name], as_levels(table[name])
@@ -205,7 +207,7 @@ def _covariates(
         if np.abs(remove(blocks, averaging @ values)).max() < 1e-9:
             notes.append(f"Covariate '{name}' is constant within blocks, so they adjust for it.")
             continue
-        wider = basis_of(np.hstack([basis, averaging @ values]))
+        wider = widened(basis, averaging @ values)
         if wider.shape == basis.shape:
             raise InputError(
                 f"Covariate '{name}' is collinear with {', '.join(map(repr, covariates))}: "
@@ -234,6 +236,7 @@ def build_design(table: pd.DataFrame, question: Question) -> Design:
     ):
         table[group] = as_levels(table[group])
         levels = _chosen_levels(table[group], question)
+        limits.LEVELS.check(len(levels), f"Column '{group}'")
         table = leave_out(~table[group].isin(levels), f"another level of '{group}'")
     if as_levels(table[group]).nunique() < 2:
         raise InputError(f"Column '{group}' is '{table[group].iloc[0]}' for everyone tested.")
@@ -278,7 +281,8 @@ def build_design(table: pd.DataFrame, question: Question) -> Design:
     else:
         numbers = table[group].to_numpy(float)
         predictor = np.outer((numbers - numbers.mean()) / numbers.std(), [-1, 1])
-    covariates = _covariates(table, question, unit, block, notes)
+    unit_blocks = blocks.first().to_numpy()
+    covariates = _covariates(table, question, unit, unit_blocks, notes)
     design = Design(
         question,
         table,
@@ -286,7 +290,7 @@ def build_design(table: pd.DataFrame, question: Question) -> Design:
         predictor,
         covariates,
         unit,
-        blocks.first().to_numpy(),
+        unit_blocks,
         within_person,
         left_out,
         notes,

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import fdtri, stdtrit
 
-from dmri_dcnn.stats.linear_model import Array, LinearModel, basis_of, remove
+from dmri_dcnn.stats.linear_model import Array, LinearModel, basis_of, remove, widened
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Effects:
         self._model = model
         columns = remove(model.nuisance, model.predictor[:, 1:])
         self._estimator = np.linalg.pinv(columns)
-        self._full = np.hstack([model.nuisance, basis_of(columns)])
+        self._full = widened(model.nuisance, columns)
         # A person's visits are one cluster; otherwise each unit is its own.
         clusters = model.blocks if model.within_person else np.arange(len(columns))
         cells = np.unique(clusters, return_inverse=True)[1], np.arange(len(columns))
@@ -38,10 +39,12 @@ class Effects:
     def _unbiased(self, sums: sparse.csr_array) -> tuple[sparse.csr_array, float]:
         """Cluster sums rescaled for leverage (HC2), and Bell and McCaffrey's degrees of freedom."""
         fitted, total = sums @ self._full, sums.power(2).sum(1)
-        gram = np.diag(total) - fitted @ fitted.T
-        scale = np.sqrt(total / np.maximum(gram.diagonal(), 1e-9 * total.max()))
-        gram *= np.outer(scale, scale)
-        return sparse.diags_array(scale) @ sums, gram.trace() ** 2 / np.square(gram).sum()
+        kept = total - fitted.power(2).sum(1)
+        scale = np.sqrt(total / np.maximum(kept, 1e-9 * total.max()))
+        diagonal, rescale = kept * scale**2, sparse.diags_array(scale)
+        # The degrees are tr(G)² / tr(G²), for G = diag(total) - fitted fittedᵀ after rescaling.
+        squares = diagonal @ diagonal + _off_diagonal_squares(rescale @ fitted, scale > 10)
+        return rescale @ sums, diagonal.sum() ** 2 / squares
 
     def _variances(self, residuals: Array) -> Array:
         """Of each contrast's estimate, summed over any axes after the second."""
@@ -99,6 +102,17 @@ class Effects:
         radius = np.sqrt(variance * fdtri(dimension, dimension * self._degrees[:, None], 0.95))
         value = np.sqrt(squared)
         return Estimate(value, np.maximum(value - radius, 0), value + radius)
+
+
+def _off_diagonal_squares(rows: sparse.csr_array, long: NDArray[np.bool_]) -> float:
+    """The sum of (rowᵢ · rowⱼ)² over i ≠ j, without forming every pair.
+
+    That takes a difference, which the few ``long`` rows would drown in rounding error.
+    """
+    many, few = rows[~long], rows[long]
+    among_many = (many.T @ many).power(2).sum() - np.square(many.power(2).sum(1)).sum()
+    with_few = sparse.hstack([few @ many.T, sparse.triu(few @ few.T, 1)])
+    return among_many + 2 * with_few.power(2).sum()
 
 
 def _effective_dimension(residuals: Array) -> float:

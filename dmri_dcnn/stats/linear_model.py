@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 Array = NDArray[np.floating]
 
@@ -12,17 +13,49 @@ _PRIOR_DEGREES = 4
 """Weight, in subjects, of the pooled variance against a group's own."""
 
 
+def _unit_columns(columns: Array) -> Array:
+    norms = np.linalg.norm(columns, axis=0)
+    return columns[:, norms > 0] / norms[norms > 0]
+
+
+def _leading_axes(columns: Array) -> Array:
+    """Of columns of at most unit length; what is left of one in the others' span is rounding."""
+    left, sizes, _ = np.linalg.svd(columns, full_matrices=False)
+    return left[:, sizes > 1e-9]
+
+
 def basis_of(columns: Array) -> Array:
     """An orthonormal basis of the columns' span, whatever their units."""
-    norms = np.linalg.norm(columns, axis=0)
-    left, sizes, _ = np.linalg.svd(columns[:, norms > 0] / norms[norms > 0], full_matrices=False)
-    return left[:, sizes > 1e-9 * sizes.max(initial=0)]
+    return _leading_axes(_unit_columns(columns))
 
 
-def remove(basis: Array, values: Array) -> Array:
+def remove(basis: Array | sparse.csr_array, values: Array) -> Array:
     """``values``, shape (rows, ...), less their projection on an orthonormal basis."""
     flat = values.reshape(len(values), -1)
     return (flat - basis @ (basis.T @ flat)).reshape(values.shape)
+
+
+def widened(basis: sparse.csr_array, columns: Array) -> sparse.csr_array:
+    """An orthonormal basis that also spans these columns."""
+    # The second removal takes what rounding leaves of the first.
+    added = _leading_axes(remove(basis, remove(basis, _unit_columns(columns))))
+    return sparse.hstack([basis, sparse.csr_array(added)], format="csr") if added.size else basis
+
+
+def block_basis(blocks: NDArray[np.intp], scale: Array | float = 1.0) -> sparse.csr_array:
+    """An orthonormal basis of one intercept per block, with each row multiplied by ``scale``.
+
+    It is sparse because pairs or families make the blocks almost as many as the units.
+    """
+    column, scale = np.unique(blocks, return_inverse=True)[1], np.full(len(blocks), scale)
+    values = scale / np.sqrt(np.bincount(column, scale**2))[column]
+    return sparse.csr_array((values, column, np.arange(len(blocks) + 1)))
+
+
+def averaging_by(unit: NDArray[np.intp]) -> sparse.coo_array:
+    """The matrix (units, scans) that averages each unit's scans, in the order of their codes."""
+    _, row, sizes = np.unique(unit, return_inverse=True, return_counts=True)
+    return sparse.coo_array((1 / sizes[row], (row, np.arange(len(unit)))))
 
 
 @dataclass(frozen=True)
@@ -47,7 +80,7 @@ class LinearModel:
         relabelling reverses the person's whole predictor or keeps it. For a pair that is a swap.
     """
 
-    averaging: Array
+    averaging: sparse.coo_array
     predictor: Array
     blocks: NDArray[np.intp]
     covariates: Array
@@ -56,9 +89,10 @@ class LinearModel:
 
     def average(self, values: Array) -> Array:
         """Values per scan to values per unit."""
-        if len(self.averaging) == len(values):
-            return values[self.averaging.argmax(1)]
-        return np.tensordot(self.averaging, values, 1)
+        units, scans = self.averaging.shape
+        if units == scans:
+            return values[self.averaging.col[self.averaging.row.argsort()]]
+        return (self.averaging @ values.reshape(scans, -1)).reshape(units, *values.shape[1:])
 
     @cached_property
     def as_named(self) -> "LinearModel":
@@ -66,18 +100,19 @@ class LinearModel:
         return replace(self, technical=self.technical[:, :0])
 
     @cached_property
-    def _named(self) -> Array:
-        return np.hstack([self.blocks[:, None] == np.unique(self.blocks), self.covariates])
+    def adjusted(self) -> Array:
+        """The columns that are adjusted for, besides the blocks' intercepts."""
+        return np.hstack([self.covariates, self.technical])
 
     @cached_property
-    def nuisance(self) -> Array:
+    def nuisance(self) -> sparse.csr_array:
         """Orthonormal basis of everything that is adjusted for."""
-        return basis_of(np.hstack([self._named, self.technical]))
+        return widened(block_basis(self.blocks), self.adjusted)
 
     @cached_property
     def residual_scale(self) -> Array:
         """Each unit's residual variance, relative to the mean; small in a rare covariate level."""
-        kept = np.maximum(1 - np.square(self.nuisance).sum(1), 1e-8)
+        kept = np.maximum(1 - self.nuisance.power(2).sum(1), 1e-8)
         return kept / kept.mean()
 
     @cached_property
@@ -101,7 +136,7 @@ class LinearModel:
     @cached_property
     def exchangeable(self) -> Array:
         """The rows that relabellings shuffle: the predictor less what the covariates explain."""
-        return remove(basis_of(self._named), self.predictor)
+        return remove(self.as_named.nuisance, self.predictor)
 
     @cached_property
     def shares(self) -> Array:
@@ -119,8 +154,9 @@ class LinearModel:
             shuffled = np.sign(orders[:, second] - orders[:, first])[:, None] * self.exchangeable.T
         else:
             shuffled = self.exchangeable.T[:, orders].swapaxes(0, 1)
-        shuffled = shuffled.reshape(-1, len(self.blocks))
-        shuffled -= shuffled @ self.nuisance @ self.nuisance.T
+        shuffled = np.ascontiguousarray(
+            remove(self.nuisance, shuffled.reshape(-1, len(self.blocks)).T).T
+        )
         return shuffled.reshape(len(orders), -1, len(self.blocks))
 
     def memberships(self, contrasts: Array) -> Array:

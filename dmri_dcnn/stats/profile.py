@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 from scipy.special import chdtrc
 
-from dmri_dcnn.stats.linear_model import Array, LinearModel, Responses, remove
+from dmri_dcnn.stats.linear_model import Array, LinearModel, Responses, block_basis, remove, widened
 
 _WIDTHS = (0.02, 0.04, 0.08, 0.16, 0.32)
 """Standard deviations of the Gaussian windows, in bundle lengths; one more covers it evenly."""
@@ -61,12 +61,13 @@ def _windows(nodes: int) -> tuple[Array, Array, Array]:
 
 def _equalise_subjects(values: Array, model: LinearModel) -> Array:
     """Residuals scaled to one size per subject, so that outliers and wide groups weigh less."""
-    residuals, basis = values.reshape(len(values), -1), model.nuisance
+    residuals = values.reshape(len(values), -1)
     for _ in range(3):
         sizes = np.sqrt(np.square(residuals).mean(1) / model.residual_scale)
         weights = 1 / np.maximum(sizes, 0.5 * sizes.mean())[:, None]
-        weighted = (weights * basis).T
-        residuals = residuals - basis @ np.linalg.solve(weighted @ basis, weighted @ residuals)
+        roots = np.sqrt(weights)
+        basis = widened(block_basis(model.blocks, roots[:, 0]), roots * model.adjusted)
+        residuals = remove(basis, roots * residuals) / roots
     residuals *= weights
     return residuals.reshape(values.shape) / residuals.std()
 
