@@ -1,7 +1,7 @@
 """The ``fit-tensors`` and ``fit-odfs`` commands."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -9,17 +9,14 @@ from dmri_dcnn.cli import options
 from dmri_dcnn.cli.outcome import fail_if_any
 from dmri_dcnn.pipelines.settings import GradientSettings, TensorSettings
 
+if TYPE_CHECKING:
+    from dmri_dcnn.io.dwi import DwiFiles
 
-def _fit(
-    settings: GradientSettings,
-    folder: Path,
-    jobs: int | None,
-    force: bool,
-    mask: Path | None,
-    grad: Path | None,
-    bvec_convention: str | None,
-    **scan: Any,
-) -> None:
+
+def one_scan(
+    mask: Path | None, grad: Path | None, bvec_convention: str | None, **scan: Any
+) -> "DwiFiles | None":
+    """The scan that the options name, or None if the command is for a study."""
     if grad and (scan["bval"] or scan["bvec"] or bvec_convention):
         raise click.UsageError("--grad replaces --bval, --bvec and --bvec-convention.")
     if scan["bvec"] and scan["bvec"].suffix == ".b":
@@ -32,22 +29,26 @@ def _fit(
     if lacking and bvec_convention:
         raise click.UsageError("In a study, set bvec_convention in study.toml.")
     if lacking:
+        return None
+    from dmri_dcnn.io.dwi import DwiFiles
+
+    return DwiFiles(scan["dwi"], scan["bval"], scan["bvec"], mask, bvec_convention)
+
+
+def _fit(
+    settings: GradientSettings, folder: Path, jobs: int | None, force: bool, **scan: Any
+) -> None:
+    if files := one_scan(**scan):
+        from dmri_dcnn.pipelines.fit_scan import fit_scan
+
+        fit_scan(files, settings, scan["out"], force=force)
+    else:
         from dmri_dcnn.io.study import read_study
         from dmri_dcnn.pipelines.cohort import open_cohort
         from dmri_dcnn.pipelines.prepare import fit_study
 
         study = read_study(folder)
         fail_if_any(fit_study(study, open_cohort(study), settings, jobs, force=force).failures)
-    else:
-        from dmri_dcnn.io.dwi import DwiFiles
-        from dmri_dcnn.pipelines.fit_scan import fit_scan
-
-        fit_scan(
-            DwiFiles(scan["dwi"], scan["bval"], scan["bvec"], mask, bvec_convention),
-            settings,
-            scan["out"],
-            force=force,
-        )
 
 
 @click.command("fit-tensors")

@@ -1,0 +1,61 @@
+"""Write one scan's signal on the HEALPix grid, without a study."""
+
+import logging
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from dmri_dcnn.diffusion.volumes import MaskedSignal
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.geometry.healpix import PIXELS, harmonics, pixel_directions
+from dmri_dcnn.io.conventions import BVEC_CONVENTIONS
+from dmri_dcnn.io.dwi import DwiFiles
+from dmri_dcnn.io.provenance import Record
+from dmri_dcnn.io.signals import write_series
+from dmri_dcnn.pipelines import template
+from dmri_dcnn.pipelines.resample import (
+    Recipe,
+    common_recipe,
+    describe_recipe,
+    resample_scan,
+    shell_gradients,
+)
+from dmri_dcnn.pipelines.signal_settings import ResampleSettings
+from dmri_dcnn.pipelines.stage import Job
+
+log = logging.getLogger(__name__)
+
+
+def _write_pixels(
+    files: DwiFiles, recipe: Recipe, settings: ResampleSettings, name: str, out: Path
+) -> Record:
+    space = template.given_space(Path(settings.template), settings) if settings.template else None
+    given = Path(settings.transform) if settings.transform else None
+    signal, summary = resample_scan(files, recipe, space, given)
+    grid = space.template if space else shell_gradients(files, recipe, recipe.shell)[1]
+    volumes = (
+        MaskedSignal(row[None] @ signal.coefficients, signal.mask).dense()[0]
+        for row in harmonics(pixel_directions(), recipe.order).astype(np.float32)
+    )
+    write_series(out / name, volumes, (*signal.mask.shape, PIXELS), grid.affine)
+    return summary | {"pixels": "HEALPix, nside 4, RING order, world RAS axes"}
+
+
+def resample_one(files: DwiFiles, settings: ResampleSettings, out: Path, *, force: bool) -> None:
+    """Write one scan's signal at the 192 pixels, with a sidecar."""
+    given = {"template": settings.template, "transform": settings.transform}
+    inputs = files.paths | {role: Path(path) for role, path in given.items() if path}
+    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs.values()):
+        raise InputError(f"{out} is one of the inputs. Give --out another name.")
+    recipe = common_recipe([shell_gradients(files, settings, settings.shell)[0]], settings)
+    options = asdict(settings) | asdict(recipe) | files.options
+    work = partial(_write_pixels, files, recipe, settings, out.name)
+    record = Job(out.parent, options, inputs, work, f"{out.name}.json").result(force=force)
+    describe_recipe(recipe, settings)
+    log.info(
+        "%d voxels have a signal; %d are unusable.", record["voxels"], record["unusable_voxels"]
+    )
+    log.info("Gradients were read in %s.", BVEC_CONVENTIONS[files.axes])
+    log.info("The result is %s.", out)
