@@ -29,10 +29,39 @@ class _Spectral(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
         values, vectors = ctx.saved_tensors
-        rows, columns = values.unsqueeze(-1), values.unsqueeze(-2)
-        slopes = ctx.slope(torch.minimum(rows, columns), (rows - columns).abs())
-        rotated = vectors.mT @ (upstream + upstream.mT) @ vectors / 2
-        return vectors @ (slopes * rotated) @ vectors.mT, None, None
+        slopes = ctx.slope(*_lower_and_gap(values))
+        return vectors @ (slopes * _in_basis(vectors, upstream)) @ vectors.mT, None, None
+
+
+class _Power(torch.autograd.Function):
+    """One decomposition, where exp(t log X) takes two; and one for all exponents of a matrix."""
+
+    @staticmethod
+    def forward(ctx: Any, matrix: Tensor, exponent: Tensor) -> Tensor:
+        values, vectors = torch.linalg.eigh(matrix)
+        ctx.save_for_backward(values, vectors, exponent)
+        return (vectors * (values ** exponent[..., None]).unsqueeze(-2)) @ vectors.mT
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:
+        values, vectors, exponent = ctx.saved_tensors
+        rotated, t = _in_basis(vectors, upstream), exponent[..., None, None]
+        lower, gap = _lower_and_gap(values)
+        # The chain rule holds for divided differences too.
+        inner = _log_slope(lower, gap)
+        slopes = t * inner * _exp_slope(t * lower.log(), t * inner * gap)
+        by_exponent = rotated.diagonal(0, -2, -1) * values ** exponent[..., None] * values.log()
+        return vectors @ (slopes * rotated) @ vectors.mT, by_exponent.sum(-1)
+
+
+def _lower_and_gap(values: Tensor) -> tuple[Tensor, Tensor]:
+    rows, columns = values.unsqueeze(-1), values.unsqueeze(-2)
+    return torch.minimum(rows, columns), (rows - columns).abs()
+
+
+def _in_basis(vectors: Tensor, upstream: Tensor) -> Tensor:
+    return vectors.mT @ (upstream + upstream.mT) @ vectors / 2
 
 
 def _log_slope(lower: Tensor, gap: Tensor) -> Tensor:
@@ -40,7 +69,7 @@ def _log_slope(lower: Tensor, gap: Tensor) -> Tensor:
 
 
 def _exp_slope(lower: Tensor, gap: Tensor) -> Tensor:
-    return lower.exp() * torch.where(gap > 0, torch.expm1(gap) / gap, 1)
+    return lower.exp() * torch.where(gap != 0, torch.expm1(gap) / gap, 1)
 
 
 def logm(matrix: Tensor) -> Tensor:
@@ -51,3 +80,8 @@ def logm(matrix: Tensor) -> Tensor:
 def expm(matrix: Tensor) -> Tensor:
     """Exponential of symmetric matrices, shape (..., n, n)."""
     return _Spectral.apply(matrix, torch.exp, _exp_slope)
+
+
+def powm(matrix: Tensor, exponent: Tensor) -> Tensor:
+    """Positive definite matrices (..., n, n) to real powers (...); the batch axes broadcast."""
+    return _Power.apply(matrix, exponent)

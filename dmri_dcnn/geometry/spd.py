@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dmri_dcnn.geometry.manifold import Euclidean, Manifold
-from dmri_dcnn.geometry.matfun import expm, logm
+from dmri_dcnn.geometry.matfun import expm, logm, powm
 from dmri_dcnn.geometry.spd_series import series_geodesic
 
 _MEAN_TOLERANCE = 1e-9
@@ -19,11 +19,19 @@ def _square(flattened: Tensor) -> Tensor:
     return flattened.unflatten(-1, (size, size))
 
 
+def _precise(matrices: Tensor) -> Tensor:
+    """Whitening one matrix by another multiplies their condition numbers.
+
+    Diffusion tensors can afford that in float32. Larger matrices, which are covariances, cannot.
+    """
+    return matrices.double() if matrices.shape[-1] > 3 else matrices
+
+
 def _whiten(base: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
     """The Cholesky factor L of ``base``, and L⁻¹ other L⁻ᵀ."""
-    factor = torch.linalg.cholesky(base)
+    factor = torch.linalg.cholesky(_precise(base))
     inverse = torch.linalg.inv(factor)
-    return factor, inverse @ other @ inverse.mT
+    return factor, inverse @ _precise(other) @ inverse.mT
 
 
 def _upper_triangle(flattened: Tensor) -> Tensor:
@@ -69,16 +77,17 @@ class AffineInvariant(Manifold):
 
     def _spectral_geodesic(self, start: Tensor, end: Tensor, fraction: Tensor) -> Tensor:
         factor, whitened = _whiten(self.unpack(start), self.unpack(end))
-        return self.pack(factor @ expm(fraction[..., None, None] * logm(whitened)) @ factor.mT)
+        return self.pack(factor @ powm(whitened, fraction.to(factor)) @ factor.mT).to(start)
 
     def squared_distance(self, first: Tensor, second: Tensor) -> Tensor:
         _, whitened = _whiten(self.unpack(first), self.unpack(second))
-        return logm(whitened).square().sum((-2, -1))
+        return logm(whitened).square().sum((-2, -1)).to(first)
 
     def log(self, base: Tensor, packed: Tensor) -> Tensor:
         """log(B^-½ X B^-½): the tangent at B, carried to the identity."""
-        inverse_root = expm(-logm(self.unpack(base)) / 2)
-        return _upper_triangle(self.pack(logm(inverse_root @ self.unpack(packed) @ inverse_root)))
+        inverse_root = expm(-logm(_precise(self.unpack(base))) / 2)
+        whitened = inverse_root @ _precise(self.unpack(packed)) @ inverse_root
+        return _upper_triangle(self.pack(logm(whitened))).to(packed)
 
     def deviations(self, sequences: Tensor) -> tuple[Tensor, Tensor]:
         """Tangents are log(T^-½ X T^-½), which lie at the identity."""

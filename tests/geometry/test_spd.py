@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyriemann.geometry import distance, geodesic, mean
 
-from dmri_dcnn.geometry.matfun import expm, logm
+from dmri_dcnn.geometry.matfun import expm, logm, powm
 from dmri_dcnn.geometry.spd import AffineInvariant, LogEuclidean
 
 METRICS = pytest.mark.parametrize(
@@ -101,3 +101,33 @@ def test_gradients_are_right_at_equal_points_and_eigenvalues(manifold, pair):
 def test_the_logarithm_inverts_the_exponential():
     points = random_spd(0, 1, size=6)
     torch.testing.assert_close(expm(logm(points)), points)
+
+
+@pytest.mark.parametrize("values", [(1, 1, 1, 1, 1), (0.1, 0.1, 2, 2 + 1e-12, 30)])
+def test_powers_have_the_right_gradients_at_repeated_eigenvalues(values):
+    axes = torch.linalg.eigh(random_spd(0, 1, count=1, size=5)).eigenvectors
+    matrix = (axes * torch.tensor(values, dtype=axes.dtype)) @ axes.mT
+    exponents = torch.tensor([-0.5, 0, 0.3, 1]).double()
+    torch.testing.assert_close(
+        powm(matrix, exponents), expm(exponents[:, None, None] * logm(matrix))
+    )
+    assert torch.autograd.gradcheck(
+        lambda matrix, exponents: powm((matrix + matrix.mT) / 2, exponents),
+        [matrix.requires_grad_(), exponents.requires_grad_()],
+    )
+
+
+@pytest.mark.parametrize("manifold", [AffineInvariant(), LogEuclidean()])
+@pytest.mark.parametrize("size", [7, 11, 32])
+def test_single_precision_copes_with_large_covariances_of_low_rank(manifold, size):
+    factors = torch.tensor(np.random.default_rng(0).normal(size=(2, 20, size, 2)))
+    singular = factors @ factors.mT / factors.square().sum((2, 3), keepdim=True)
+    points, results = (singular + 1e-5 * torch.eye(size)).float(), []
+    for dtype in (torch.float32, torch.float64):
+        inputs = points.to(dtype, copy=True).requires_grad_()
+        a, b = manifold.pack(inputs).unbind(1)
+        between = manifold.geodesic(a, b, torch.tensor(0.3, dtype=dtype))
+        length = manifold.squared_distance(a, between)
+        results.append([length, *torch.autograd.grad(length.sum(), inputs)])
+    for single, double in zip(*results, strict=True):
+        assert (single - double).norm() < 0.02 * double.norm()
