@@ -9,11 +9,26 @@ from dmri_dcnn.pipelines.description import Description
 from dmri_dcnn.pipelines.settings import PermtestSettings
 from dmri_dcnn.stats.linear_model import Array, LinearModel, basis_of, remove
 from dmri_dcnn.training.devices import resolve_device
-from dmri_dcnn.training.group_fit import CohortFit
+from dmri_dcnn.training.group_fit import FITS
+
+
+def principal_coordinates(rows: Array) -> Array:
+    """``rows`` with the same inner products, in as few columns as that takes.
+
+    Only distances matter, and the weights move in far fewer directions than there are. The
+    smaller side is diagonalised, so the cost is linear in the larger.
+    """
+    wide = len(rows) <= rows.shape[1]
+    sizes, axes = np.linalg.eigh(rows @ rows.T if wide else rows.T @ rows)
+    kept = sizes >= 1e-10 * sizes[-1]
+    return axes[:, kept] * np.sqrt(sizes[kept]) if wide else rows @ axes[:, kept]
 
 
 class DcnnStatistic:
-    """The squared distance between the groups' weights, over its robust variance."""
+    """The squared distance between the groups' weights, over its robust variance.
+
+    The weights are those of the DCNN, or of the baseline that ``settings.model`` names.
+    """
 
     def __init__(
         self,
@@ -33,12 +48,10 @@ class DcnnStatistic:
             basis = basis_of(per_scan - per_scan.mean(0)).astype(tangents.dtype)
             tangents = remove(basis, tangents)
         inputs = (torch.from_numpy(array).to(self._device) for array in (tangents, measured))
-        self._fit = CohortFit(description.manifold, *inputs, steps=settings.steps, start=start)
+        fit = FITS[settings.model]
+        self._fit = fit(description.manifold, *inputs, steps=settings.steps, start=start)
         influences = model.average(self._fit.influences().cpu().numpy())
-        # Only distances matter, and the weights move in far fewer directions than there are.
-        sizes, axes = np.linalg.eigh(influences @ influences.T)
-        kept = sizes >= 1e-10 * sizes[-1]
-        self._influences = model.responses((axes[:, kept] * np.sqrt(sizes[kept]))[:, None])
+        self._influences = model.responses(principal_coordinates(influences)[:, None])
         self._refitted: dict[frozenset[bytes], float] = {}
 
     def __call__(self, contrasts: Array) -> Array:
@@ -66,8 +79,9 @@ class DcnnStatistic:
 
     def seconds_per_refit(self) -> float:
         """The time that one relabelling will take, from a few trial steps."""
-        relabellings, steps = (256, 5) if self._fit.manifold.flat else (1, 1)
         groups, units = len(self._model.shares), len(self._model.blocks)
+        relabellings = max(1, self._fit.models_per_pass // groups)
+        steps = 5 if self._fit.collapsed else 1
         began = time.perf_counter()
         self._fine_tune(np.full((relabellings, groups, units), 1 / units), steps)
         return (time.perf_counter() - began) * self._settings.steps / steps / relabellings

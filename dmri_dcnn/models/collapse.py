@@ -6,18 +6,18 @@ to compute for any number of subjects.
 """
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from dmri_dcnn.models.dcnn import ManifoldConv, ManifoldDCNN, convex
 
 
-def flatten_roots(network: ManifoldDCNN) -> Tensor:
+def flatten_roots(network: nn.Module) -> Tensor:
     """All square-root weights as one column, shape (weights, 1)."""
     return torch.cat([roots.detach().flatten(0, 1) for roots in network.parameters()])
 
 
-def split_roots(network: ManifoldDCNN, roots: Tensor) -> dict[str, Tensor]:
+def split_roots(network: nn.Module, roots: Tensor) -> dict[str, Tensor]:
     """Columns of square-root weights, shape (weights, models), as the network's parameters."""
     shapes = {name: parameter.shape[:2] for name, parameter in network.named_parameters()}
     parts = roots.split([shape.numel() for shape in shapes.values()])
@@ -25,11 +25,6 @@ def split_roots(network: ManifoldDCNN, roots: Tensor) -> dict[str, Tensor]:
         name: part.unflatten(0, shape)
         for (name, shape), part in zip(shapes.items(), parts, strict=True)
     }
-
-
-def convex_weights(network: ManifoldDCNN, roots: Tensor) -> Tensor:
-    """The normalised weights that columns of square-root weights stand for."""
-    return torch.cat([convex(part).flatten(0, 1) for part in split_roots(network, roots).values()])
 
 
 def _to_inputs(layer: ManifoldConv, weights: Tensor, response: Tensor) -> Tensor:
@@ -58,6 +53,14 @@ def collapse(network: ManifoldDCNN, roots: Tensor) -> Tensor:
             response = _to_inputs(layer, weights[layer], response)
         response = response + pad(skipped, (0, 0, 0, response.shape[1] - skipped.shape[1]))
     return response[0]
+
+
+def last_output(network: ManifoldDCNN, packed: Tensor) -> Tensor:
+    """The output at the last node alone: (coordinates, batch, nodes) to (coordinates, batch)."""
+    taps = collapse(network, torch.cat([roots.flatten(0, 1) for roots in network.parameters()]))
+    lags = torch.arange(len(taps), device=packed.device)
+    sources = (packed.shape[-1] - 1 - lags).clamp(min=0)
+    return packed @ taps.new_zeros(packed.shape[-1]).index_add(0, sources, taps[:, 0])
 
 
 def error_products(packed: Tensor, targets: Tensor, lags: int, horizon: int) -> Tensor:

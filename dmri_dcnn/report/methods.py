@@ -18,6 +18,11 @@ _METRICS = {
     "affine-invariant": "the affine-invariant metric (Pennec et al., 2006)",
     "log-euclidean": "the log-Euclidean metric (Arsigny et al., 2006)",
 }
+_NETWORKS = {
+    "dcnn": "a dilated convolutional network for manifold-valued sequences (Zhen et al., 2019)",
+    "spd-sru": "a statistical recurrent unit for positive definite matrices (Chakraborty et al., "
+    "2018), with its means in that metric,",
+}
 _TECHNICAL = {
     "noise": "noise level (from the residuals of the fit)",
     "size": "size (from its bundles' centre lines)",
@@ -124,6 +129,7 @@ def _question(analysis: Analysis) -> Iterator[str]:
 
 def _statistics(analysis: Analysis) -> Iterator[str]:
     options = analysis.options
+    network = options["model"].upper()
     if _is_diagonal(analysis):
         geometry = f"{_METRICS['log-euclidean']}, which for them equals the affine-invariant one"
         yield f"The diagonal tensors were compared with {geometry}."
@@ -145,9 +151,9 @@ def _statistics(analysis: Analysis) -> Iterator[str]:
             else "repeated for every relabelling"
         )
         yield (
-            f"For the DCNN test, a dilated convolutional network for manifold-valued sequences "
-            f"(Zhen et al., 2019) was pre-trained, blind to labels, to predict each node's "
-            f"deviation from the cohort's template from the nodes before it, and then fine-tuned "
+            f"For the {network} test, {_NETWORKS[options['model']]} was pre-trained, blind to "
+            f"labels, to predict each node's deviation from the cohort's template from the nodes "
+            f"before it, and then fine-tuned "
             f"to {groups} ({options['steps']} steps of gradient descent, {tuning}); the statistic "
             f"was the studentised squared distance between the fine-tuned weights."
         )
@@ -169,7 +175,7 @@ def _statistics(analysis: Analysis) -> Iterator[str]:
         share = analysis.record["dcnn_share"]
         yield (
             f"The two tests were joined by their smallest weighted p over the same relabellings "
-            f"(weights {number(share)} for the DCNN and {number(1 - share)} for the profile)."
+            f"(weights {number(share)} for the {network} and {number(1 - share)} for the profile)."
         )
 
 

@@ -23,7 +23,7 @@ _BARS = "#8a97a3"
 _REJECTED: dict = {"facecolor": "#fdf3ec", "edgecolor": "#eeb58c", "hatch": "////", "linewidth": 0}
 _STATISTICS = {
     "joint": "Joint statistic",
-    "dcnn": "DCNN weight distance",
+    "dcnn": "{network} weight distance",
     "profile": "Profile statistic",
     "fa": "Score of mean FA",
 }
@@ -53,10 +53,11 @@ def null_panel(analysis: Analysis, test: str, bundle: str, heading: str, axes: A
     axes.stairs(counts, edges, fill=True, color=_BARS)
     axes.axvline(statistics[0], color=INK, linewidth=1.6)
     column = "p" if test == "joint" else f"p_{test}"
+    statistic = _STATISTICS[analysis.options["test"] if test == "joint" else test]
     axes.set(
         title=f"{heading}{column} = {number(analysis.tested.loc[bundle, column])}",
         xlim=(low, high),
-        xlabel=_STATISTICS[analysis.options["test"] if test == "joint" else test],
+        xlabel=statistic.format(network=analysis.options["model"].upper()),
         ylabel="Relabellings",
     )
     axes.locator_params(nbins=4)

@@ -10,6 +10,9 @@ REFERENCES = {
     "Benjamini and Hochberg, 1995": "Benjamini Y, Hochberg Y (1995). Controlling the false "
     "discovery rate: a practical and powerful approach to multiple testing. J R Stat Soc B "
     "57(1):289-300.",
+    "Chakraborty et al., 2018": "Chakraborty R, Yang CH, Zhen X, Banerjee M, Archer D, "
+    "Vaillancourt D, Singh V, Vemuri BC (2018). A statistical recurrent model on the manifold of "
+    "symmetric positive definite matrices. Adv Neural Inf Process Syst. arXiv:1805.11204",
     "Chang et al., 2005": "Chang LC, Jones DK, Pierpaoli C (2005). RESTORE: robust estimation of "
     "tensors by outlier rejection. Magn Reson Med 53(5):1088-1095. doi:10.1002/mrm.20426",
     "Dekker et al., 2007": "Dekker D, Krackhardt D, Snijders TAB (2007). Sensitivity of MRQAP "

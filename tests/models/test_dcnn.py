@@ -3,23 +3,18 @@ import pytest
 import torch
 from torch.func import functional_call
 
-from benchmarks.cohorts import odf_sequences, tensor_sequences
-from dmri_dcnn.diffusion.odfs import directions
 from dmri_dcnn.geometry.manifold import Euclidean
 from dmri_dcnn.geometry.spd import AffineInvariant, LogEuclidean
 from dmri_dcnn.geometry.sphere import Sphere, span_coordinates
-from dmri_dcnn.models.collapse import collapse, error_products, flatten_roots, split_roots
-from dmri_dcnn.training.group_fit import FINE_TUNING_RATE, CohortFit
+from dmri_dcnn.models.collapse import (
+    collapse,
+    error_products,
+    flatten_roots,
+    last_output,
+    split_roots,
+)
 from tests import literal
-from tests.models.sequences import congruence, network_on, orthogonal
-
-
-def sequences_on(manifold, subjects=2, nodes=10):
-    tensors = tensor_sequences(np.random.default_rng(0), subjects, nodes)
-    if not isinstance(manifold, Sphere):
-        return torch.tensor(1000 * tensors)
-    points = torch.tensor(np.tile(odf_sequences(tensors, directions()), 2)).double()
-    return points / points.norm(dim=-1, keepdim=True)
+from tests.models.sequences import congruence, network_on, orthogonal, sequences_on
 
 
 def test_the_network_has_the_papers_size():
@@ -100,42 +95,8 @@ def test_collapsed_equals_layered(nodes, options):
     sources = (torch.arange(nodes)[:, None] - torch.arange(network.receptive_field)).clamp(min=0)
     layered = network(packed, packed=True)
     torch.testing.assert_close(packed[..., sources] @ taps, layered)
+    torch.testing.assert_close(last_output(network, packed), layered[..., -1])
     targets = (torch.arange(2 * (nodes - 1)).reshape(2, -1) % 3 > 0).double()
     errors = targets * manifold.squared_distance(layered[..., :-1], packed[..., 1:])
     products = error_products(packed, targets, network.receptive_field, 1)
     torch.testing.assert_close(products @ taps @ taps, errors.sum(1))
-
-
-def cohort_fit(manifold, subjects=8, steps=20, **options):
-    tangents = manifold.deviations(sequences_on(manifold, subjects, 12))[1]
-    return CohortFit(
-        manifold, tangents, torch.ones(subjects, 12, dtype=torch.bool), steps=steps, **options
-    )
-
-
-@pytest.mark.parametrize("manifold", [AffineInvariant(), LogEuclidean(), Sphere()])
-def test_influences_predict_real_fine_tuning(manifold):
-    fit = cohort_fit(manifold, steps=4 if not manifold.flat else 100)
-    memberships = torch.tensor([[1.0] * 4 + [0] * 4, [0] * 4 + [1.0] * 4]).double() / 4
-    tuned, predicted = fit.fine_tune(memberships).double(), memberships @ fit.influences()
-    real, linear = tuned[0] - tuned[1], predicted[0] - predicted[1]
-    assert real.norm() > 1e-3 * FINE_TUNING_RATE
-    assert (real - linear).norm() < 0.1 * real.norm()
-
-
-def test_curved_influences_approach_the_flat_ones_for_small_deviations():
-    tangents = 0.2 * AffineInvariant().deviations(sequences_on(AffineInvariant(), 6, 12))[1]
-    measured = torch.ones(6, 12, dtype=torch.bool)
-    curved, flat = (
-        CohortFit(m, tangents, measured, steps=1).influences()
-        for m in (AffineInvariant(), LogEuclidean())
-    )
-    assert (curved - flat).norm() < 0.01 * flat.norm()
-
-
-def test_the_start_neither_follows_nor_moves_the_global_generator():
-    torch.manual_seed(1)
-    first, after = cohort_fit(LogEuclidean()).roots, torch.rand(1)
-    torch.manual_seed(1)
-    assert torch.rand(1) == after
-    assert torch.equal(cohort_fit(LogEuclidean()).roots, first)

@@ -1,0 +1,43 @@
+"""False-positive rates of ``permtest --model spd-sru``, and its power beside the DCNN's."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from benchmarks.calibration import DEFAULTS, confounded, groups
+from benchmarks.cohorts import analyse_arrays, as_bundle, as_table, tensor_sequences
+from benchmarks.rates import arguments, rejections, repeat, show
+from dmri_dcnn.stats.design import Question
+
+CURVED = replace(DEFAULTS, model="spd-sru")
+FLAT = replace(CURVED, geometry="log-euclidean")
+
+
+def autocorrelation(_path, rng):
+    """The effect of the same name in `benchmarks.power`, for both networks."""
+    tensors = np.concatenate([tensor_sequences(rng, 22, 40, r) for r in (0.6, 0.72)])
+    inputs = [as_bundle("a", tensors)], as_table({"x": np.arange(44) // 22}), Question("x")
+    settings = replace(FLAT, test="dcnn", seed=int(rng.integers(2**31)))
+    return {
+        model: analyse_arrays(*inputs, replace(settings, model=model)).pvalues["p_dcnn"][0]
+        for model in ("dcnn", "spd-sru")
+    }
+
+
+SCENARIOS = {
+    "balanced": partial(groups, sizes=(22, 22), settings=CURVED),
+    "10 v 40, wider": partial(groups, sizes=(10, 40), wider=1.5, settings=FLAT),
+    "age": partial(confounded, settings=FLAT),
+    "power, autocorrelation": autocorrelation,
+}
+
+
+def main():
+    options = arguments(__doc__, sets=300)
+    for name in options.only or SCENARIOS:
+        show(name, rejections(repeat(name, partial(SCENARIOS[name], options.nodes), options)))
+
+
+if __name__ == "__main__":
+    main()
