@@ -1,6 +1,7 @@
 """The ``dmri-dcnn`` command. Heavy libraries are imported inside the subcommands."""
 
 import logging
+import signal
 from typing import Any
 
 import click
@@ -13,7 +14,9 @@ from dmri_dcnn.cli.init import init
 from dmri_dcnn.cli.permtest import demo, permtest, run
 from dmri_dcnn.cli.report import report
 from dmri_dcnn.cli.sequences import bundle_seq, export
-from dmri_dcnn.errors import InputError
+from dmri_dcnn.errors import NO_ROOM, InputError
+
+_MAKE_ROOM = " Finished work is kept; make room, and run the command again."
 
 
 class _Messages(logging.Handler):
@@ -31,11 +34,15 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except InputError as error:
             raise click.ClickException(str(error)) from error
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted. Finished work is kept, and the next run resumes.", err=True)
+            raise SystemExit(128 + signal.SIGINT) from None
         except BrokenPipeError:
             raise
         except OSError as error:
             place = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(f"{place}{error.strerror or error}.") from error
+            fix = _MAKE_ROOM if error.errno in NO_ROOM else ""
+            raise click.ClickException(f"{place}{error.strerror or error}.{fix}") from error
 
 
 @click.group(
@@ -57,7 +64,7 @@ class _Commands(click.Group):
 def main(quiet: bool) -> None:
     """Find the white-matter bundles that differ between groups.
 
-    Exit status: 0 done, 1 bad data, 2 bad usage.
+    Exit status: 0 done, 1 bad data, 2 bad usage, 130 interrupted.
     """
     log = logging.getLogger("dmri_dcnn")
     log.handlers, log.propagate = [_Messages()], False

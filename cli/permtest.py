@@ -9,6 +9,7 @@ import click
 
 from dmri_dcnn.cli import options
 from dmri_dcnn.cli.outcome import fail_if_any
+from dmri_dcnn.limits import PERMUTATIONS
 from dmri_dcnn.pipelines.settings import PermtestSettings as Defaults
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ _analysis = options.together(
     options.names("--bundles", "The family of bundles to test.  [default: all]"),
     click.option(
         "--permutations",
-        type=click.IntRange(1, 10**6),
+        type=click.IntRange(1, PERMUTATIONS.most),
         default=Defaults.permutations,
         help="Random relabellings. If fewer exist, all are enumerated.",
     ),
@@ -97,12 +98,20 @@ _analysis = options.together(
         "--out", type=options.FOLDER, help="The folder for the results.  [default: under results/]"
     ),
     options.parallel,
+    click.option("--force", is_flag=True, help="Redo tests that are already finished."),
 )
 
 
 def _analyse(
-    folder: Path, out: Path | None, jobs: int | None, *, from_scratch: bool, **chosen: Any
+    folder: Path,
+    out: Path | None,
+    jobs: int | None,
+    *,
+    from_scratch: bool,
+    force: bool = False,
+    **chosen: Any,
 ) -> None:
+    from dmri_dcnn.io.report import finished_report
     from dmri_dcnn.io.study import read_study
     from dmri_dcnn.pipelines.cohort import design_for, open_cohort
     from dmri_dcnn.pipelines.prepare import prepare
@@ -121,13 +130,15 @@ def _analyse(
 
     from dmri_dcnn.pipelines import permtest as testing  # torch is slow to import
 
-    table, out = testing.permtest(study, prepared, question, settings, out, jobs)
+    table, out = testing.permtest(study, prepared, question, settings, out, jobs, force=force)
     shown = table[["bundle", "n", "p", "p_fwe", "q", "p_dcnn", "p_profile", "p_fa", "driver"]]
     click.echo(shown.to_string(index=False, na_rep="n/a", float_format="{:.4g}".format))
     if from_scratch:
-        from dmri_dcnn.pipelines.report import report  # permtest is spared matplotlib
+        if force or not (page := finished_report(out)):
+            from dmri_dcnn.pipelines.report import report  # permtest is spared matplotlib
 
-        log.info("The report is %s.", report(study, out, lambda _data: prepared))
+            page = report(study, out, lambda _data: prepared)
+        log.info("The report is %s.", page)
     fail_if_any(prepared.failures)
 
 

@@ -1,5 +1,10 @@
 """Faults that the user can put right."""
 
+import errno
+
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+"""A full disk, a quota, and a limit on the size of files."""
+
 
 class InputError(Exception):
     """A file, table or option cannot be used; the message names the cause and the fix."""

@@ -65,21 +65,24 @@ class BundleTest:
             if fa.size:
                 self._fa = model.as_named.responses(model.average(fa.mean(1))[:, None, None])
 
-    def _chunk(self, orders: Orders) -> dict[str | int, Array]:
+    def _chunk(self, orders: Orders, with_dcnn: bool) -> dict[str | int, Array]:
         contrasts = self.model.contrasts(orders)
         parts: dict[str | int, Array] = {}
         parts["nodes"] = np.max([scan.largest_at_nodes(contrasts) for scan in self.scans], axis=0)
         if self.settings.test != "dcnn":
             parts.update(enumerate(scan.statistic(contrasts) for scan in self.scans))
-        if self.dcnn:
+        if self.dcnn and with_dcnn:
             parts["dcnn"] = self.dcnn(contrasts)
         if self._fa:
             parts["fa"] = self._fa.scores(self.model.as_named.contrasts(orders))[:, 0]
         return parts
 
-    def run(self, relabellings: Iterable[Orders]) -> Statistics:
-        chunks = [self._chunk(orders) for orders in relabellings]
+    def run(self, relabellings: Iterable[Orders], refitted: Array | None = None) -> Statistics:
+        """``refitted`` is the DCNN's statistic for each relabelling, if it is already known."""
+        chunks = [self._chunk(orders, refitted is None) for orders in relabellings]
         parts = {key: np.concatenate([chunk[key] for chunk in chunks]) for key in chunks[0]}
+        if refitted is not None:
+            parts["dcnn"] = refitted
         nulls = {key: values for key, values in parts.items() if isinstance(key, str)}
         weights: dict[str | int, float] = {}
         if self.settings.test != "dcnn":

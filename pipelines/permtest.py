@@ -1,6 +1,7 @@
 """From a study's sequences and a question to a folder of results."""
 
 import logging
+import os
 from dataclasses import asdict, fields, replace
 from functools import partial
 from pathlib import Path
@@ -9,18 +10,21 @@ import pandas as pd
 
 from dmri_dcnn.diffusion.outliers import TURNED
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.provenance import fingerprints, key_of
+from dmri_dcnn.io.provenance import fingerprint, key_of, read_record
 from dmri_dcnn.io.results import write_results
 from dmri_dcnn.io.sequences import read_bundle, read_membership
 from dmri_dcnn.io.study import Study, file_name
 from dmri_dcnn.pipelines.accounting import UNTESTED, selection, subjects_table
+from dmri_dcnn.pipelines.bundle_jobs import SEQUENCES_CHANGED
 from dmri_dcnn.pipelines.bundle_test import DCNN_SHARE
 from dmri_dcnn.pipelines.cohort import design_for, listing
+from dmri_dcnn.pipelines.environment import one_thread_each
 from dmri_dcnn.pipelines.family import Family, run_family
 from dmri_dcnn.pipelines.nuisance import scan_measures, warn_of_confounding
 from dmri_dcnn.pipelines.prepare import Prepared
 from dmri_dcnn.pipelines.settings import PermtestSettings
-from dmri_dcnn.pipelines.sharing import stop_if_shard
+from dmri_dcnn.pipelines.sharing import current_sharing, stop_if_shard
+from dmri_dcnn.pipelines.stage import RECORD
 from dmri_dcnn.stats.design import Question
 from dmri_dcnn.training.devices import resolve_device
 
@@ -63,6 +67,12 @@ def _chosen_bundles(wanted: tuple[str, ...], known: list[str]) -> list[str]:
     return [name for name in known if name in wanted or not wanted]
 
 
+def _kept_tests(study: Study, out: Path) -> Path:
+    """Someone else's study can be tested too, with --out."""
+    return study.folder / "tests" if os.access(study.folder, os.W_OK) else out / "tests"
+
+
+@one_thread_each()
 def permtest(
     study: Study,
     prepared: Prepared,
@@ -70,9 +80,13 @@ def permtest(
     settings: PermtestSettings,
     out: Path | None,
     jobs: int | None,
+    *,
+    force: bool = False,
 ) -> tuple[pd.DataFrame, Path]:
     """Run the test and write its results. Returns the table of p-values, and their folder."""
-    resolve_device(settings.device)
+    if current_sharing().slurm is None:  # The host that submits jobs need not have their GPU.
+        resolve_device(settings.device)
+    inputs = {"participants": prepared.participants, "sequences": fingerprint(prepared.sequences)}
     cohort, record = prepared.cohort, prepared.record
     membership = read_membership(prepared.sequences)
     names = _chosen_bundles(settings.bundles, list(membership))
@@ -107,9 +121,13 @@ def permtest(
             technical.to_numpy(),
         ),
         jobs,
+        _kept_tests(study, out),
+        force=force,
     )
 
     stop_if_shard()
+    if (read_record(prepared.sequences.with_name(RECORD)) or {}).get("key") != record["key"]:
+        raise InputError(SEQUENCES_CHANGED)
     tested = list(results.nulls["joint"])
     for name in names:
         stored = {*membership[name].scans}
@@ -126,7 +144,7 @@ def permtest(
         {"pvalues": results.pvalues, "nodes": results.nodes, "subjects": subjects},
         results.nulls,
         asdict(design.question) | asdict(settings),
-        fingerprints({"participants": study.participants, "sequences": prepared.sequences}),
+        inputs,
         seed=settings.seed,
         levels=design.levels,
         notes=design.notes,

@@ -1,20 +1,26 @@
 """Run whichever stages a command still needs, so that nothing is computed from stale files."""
 
 import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.provenance import Record, read_record
+from dmri_dcnn.io.locks import locked
+from dmri_dcnn.io.provenance import Record, fingerprint, read_record
 from dmri_dcnn.io.scans import Scan
 from dmri_dcnn.io.study import Study
 from dmri_dcnn.pipelines.bundle_seq import sample_study
 from dmri_dcnn.pipelines.cohort import Cohort, join_cohort, open_cohort
+from dmri_dcnn.pipelines.environment import one_thread_each
 from dmri_dcnn.pipelines.fit_tensors import describe_tensors, fit_study_tensors
 from dmri_dcnn.pipelines.import_profiles import import_profiles
 from dmri_dcnn.pipelines.remembered import recall, remember
 from dmri_dcnn.pipelines.scan_columns import with_scan_columns
 from dmri_dcnn.pipelines.settings import GradientSettings, SequenceSettings, TensorSettings
+from dmri_dcnn.pipelines.sharing import current_sharing, scan_by_scan
 from dmri_dcnn.pipelines.stage import RECORD, Outcome
 from dmri_dcnn.pipelines.store import SEQUENCES
 
@@ -23,12 +29,36 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Prepared:
-    """A study whose sequences are current. ``failures`` are the scans that could not be fitted."""
+    """A study whose sequences are current.
+
+    Attributes
+    ----------
+    failures
+        The scans that could not be fitted.
+    participants
+        The table's fingerprint from before it was read, as it may be edited during a long run.
+    """
 
     cohort: Cohort
     sequences: Path
     record: Record
     failures: dict[str, str]
+    participants: Record
+
+
+@contextmanager
+def _working_on(study: Study, data: str) -> Iterator[None]:
+    """Commands take turns, lest one replace what another is reading. Shards work side by side."""
+    with ExitStack() as stack:
+        if os.access(study.folder, os.W_OK):
+            stack.enter_context(
+                locked(
+                    study.folder / f".{data}s.lock",
+                    shared=current_sharing().shard is not None,
+                    purpose=f"working on this study's {data}s",
+                )
+            )
+        yield
 
 
 def fit_study(
@@ -44,20 +74,15 @@ def fit_study(
     if study.kind == "profiles":
         raise InputError("A study of profile tables has no scans to fit. Go on with permtest.")
     if isinstance(settings, TensorSettings):
-        outcome, summarise = (
-            fit_study_tensors(study, cohort, settings, jobs, force=force),
-            describe_tensors,
-        )
+        with _working_on(study, "tensor"):
+            outcome = fit_study_tensors(study, cohort, settings, jobs, force=force)
+        summarise = describe_tensors
     else:
-        from dmri_dcnn.pipelines.fit_odfs import (
-            describe_odfs,
-            fit_study_odfs,
-        )  # DIPY is slow to import
+        from dmri_dcnn.pipelines import fit_odfs  # DIPY is slow to import
 
-        outcome, summarise = (
-            fit_study_odfs(study, cohort, settings, jobs, force=force),
-            describe_odfs,
-        )
+        with _working_on(study, "odf"), scan_by_scan():
+            outcome = fit_odfs.fit_study_odfs(study, cohort, settings, jobs, force=force)
+        summarise = fit_odfs.describe_odfs
     for scan, message in outcome.failures.items():
         log.error("%s: %s", scan, message)
     if not outcome.records:
@@ -75,7 +100,7 @@ def last_fit_settings(study: Study, data: str) -> GradientSettings | None:
     return recall(study.folder / f"{data}s", _settings_kind(data))
 
 
-def _archived(study: Study, data: str) -> Prepared | None:
+def _archived(study: Study, data: str, table: Record) -> Prepared | None:
     """The stored sequences of a study that has been taken away from its inputs."""
     folder = study.sequences_folder(data)
     if study.source.exists() or (record := read_record(folder / RECORD)) is None:
@@ -84,9 +109,11 @@ def _archived(study: Study, data: str) -> Prepared | None:
     scans = [Scan(*visit) for visit in record["scans"]]
     longitudinal = record.get("longitudinal", False)
     cohort = join_cohort(study, [replace(scan, longitudinal=longitudinal) for scan in scans], [])
-    return Prepared(with_scan_columns(cohort, record["quality"]), folder / SEQUENCES, record, {})
+    cohort = with_scan_columns(cohort, record["quality"])
+    return Prepared(cohort, folder / SEQUENCES, record, {}, table)
 
 
+@one_thread_each()
 def prepare(
     study: Study,
     data: str,
@@ -101,7 +128,8 @@ def prepare(
     A stage that has never run is an error, unless ``from_scratch``. ``settings`` and ``force``
     are for the sequences.
     """
-    if settings is None and (archived := _archived(study, data)):
+    table = fingerprint(study.participants)
+    if settings is None and (archived := _archived(study, data, table)):
         return archived
     cohort, folder = open_cohort(study), study.sequences_folder(data)
     if study.kind == "profiles":
@@ -109,18 +137,22 @@ def prepare(
             raise InputError(
                 "Profile tables hold no ODFs, and their nodes are fixed. Drop that option."
             )
-        return Prepared(cohort, folder / SEQUENCES, import_profiles(study, cohort, force=force), {})
+        with _working_on(study, data):
+            record = import_profiles(study, cohort, force=force)
+        return Prepared(cohort, folder / SEQUENCES, record, {}, table)
 
-    kind, fit_settings = _settings_kind(data), last_fit_settings(study, data)
-    settings = settings or recall(folder, SequenceSettings)
-    if not from_scratch and (fit_settings is None or settings is None):
-        needed = f"fit-{data}s" if fit_settings is None else f"bundle-seq --data {data}"
-        raise InputError(
-            f"This needs 'dmri-dcnn {needed}' first; 'dmri-dcnn run' does every stage."
-        )
-    fitted = fit_study(study, cohort, fit_settings or kind(), jobs, describe=fit_settings is None)
-    settings = settings or SequenceSettings()
-    record = sample_study(study, cohort, data, settings, fitted, jobs, force=force)
-    remember(folder, settings)
+    with _working_on(study, data):
+        kind, fit_settings = _settings_kind(data), last_fit_settings(study, data)
+        settings = settings or recall(folder, SequenceSettings)
+        if not from_scratch and (fit_settings is None or settings is None):
+            needed = f"fit-{data}s" if fit_settings is None else f"bundle-seq --data {data}"
+            raise InputError(
+                f"This needs 'dmri-dcnn {needed}' first; 'dmri-dcnn run' does every stage."
+            )
+        settings = settings or SequenceSettings()
+        remember(folder, settings)  # Now, so that a shard's or a killed run's options hold.
+        is_first = fit_settings is None
+        fitted = fit_study(study, cohort, fit_settings or kind(), jobs, describe=is_first)
+        record = sample_study(study, cohort, data, settings, fitted, jobs, force=force)
     cohort = with_scan_columns(cohort, record["quality"])
-    return Prepared(cohort, folder / SEQUENCES, record, fitted.failures)
+    return Prepared(cohort, folder / SEQUENCES, record, fitted.failures, table)

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
+from dmri_dcnn.io.atomic import clear_drafts
 from dmri_dcnn.io.provenance import make_record, read_record, write_record
 
 Settings = TypeVar("Settings")
@@ -12,6 +13,7 @@ _FILE = "settings.json"
 
 
 def remember(folder: Path, settings: Any) -> None:
+    clear_drafts(folder / _FILE)
     if recall(folder, type(settings)) != settings:
         write_record(folder / _FILE, make_record(asdict(settings), {}, []))
 

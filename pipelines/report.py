@@ -9,7 +9,7 @@ import pandas as pd
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.provenance import Record, fingerprint
 from dmri_dcnn.io.report import figure_stem, write_report
-from dmri_dcnn.io.results import StoredResults, read_results
+from dmri_dcnn.io.results import StoredResults, read_results, still_holding
 from dmri_dcnn.io.sequences import read_membership
 from dmri_dcnn.io.study import SETTINGS, Study
 from dmri_dcnn.pipelines.accounting import selection
@@ -97,4 +97,5 @@ def report(
         for picture in pictures
         for suffix, content in (("png", picture.png), ("pdf", picture.pdf))
     }
-    return write_report(folder, page, figures)
+    with still_holding(folder, results):
+        return write_report(folder, page, figures)

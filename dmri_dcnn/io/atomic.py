@@ -4,7 +4,6 @@ Beside a file NAME that is being written lies the folder ``.draft-NAME``. It hol
 that file, and a subfolder for each writer, named after the writer's host.
 """
 
-import errno
 import hashlib
 import os
 import secrets
@@ -15,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from dmri_dcnn.errors import NO_ROOM
 from dmri_dcnn.io.locks import locked
 
 _WRITERS, _TURN = "writers.lock", "turn.lock"
@@ -51,6 +51,11 @@ def clear_drafts(path: Path) -> None:
         drafts.rmdir()
 
 
+def _lack_of_room(error: Exception) -> int | None:
+    """Its error number. Some libraries, such as HDF5, name it only in an error of their own."""
+    return next((code for code in NO_ROOM if os.strerror(code) in str(error)), None)
+
+
 @contextmanager
 def _as_writer(path: Path) -> Iterator[Path]:
     drafts, is_new = beside(path, "draft"), not path.parent.exists()
@@ -58,9 +63,9 @@ def _as_writer(path: Path) -> Iterator[Path]:
     try:
         with locked(drafts / _WRITERS, shared=True):
             yield drafts
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise OSError(error.errno, os.strerror(error.errno), str(path.parent)) from error
+    except Exception as error:
+        if code := _lack_of_room(error):
+            raise OSError(code, os.strerror(code), str(path.parent)) from error
         raise
     finally:
         try:

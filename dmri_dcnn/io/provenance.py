@@ -57,7 +57,7 @@ def work_key(options: Mapping[str, object], inputs: Record) -> str:
 
 
 @cache
-def _versions() -> dict[str, str]:
+def versions() -> dict[str, str]:
     libraries = ("numpy", "scipy", "torch", "dipy", "nibabel", "pandas")
     return {"dmri-dcnn": __version__} | {name: version(name) for name in libraries}
 
@@ -68,7 +68,7 @@ def make_record(
     return {
         "format_version": FORMAT_VERSION,
         "command": ["dmri-dcnn", *sys.argv[1:]],
-        "versions": _versions(),
+        "versions": versions(),
         "options": dict(options),
         "inputs": inputs,
         "key": work_key(options, inputs),

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from dmri_dcnn.io.atomic import new_file
+from dmri_dcnn.io.atomic import clear_drafts, new_file
 from dmri_dcnn.io.provenance import key_of
 from dmri_dcnn.io.study import file_name
 
@@ -31,6 +31,12 @@ def remove_report(folder: Path) -> None:
             file.unlink()
         with suppress(OSError):
             figures.rmdir()
+
+
+def finished_report(folder: Path) -> Path | None:
+    """The page is written last, and removed before the results that it describes are replaced."""
+    clear_drafts(folder / REPORT)
+    return folder / REPORT if (folder / REPORT).is_file() else None
 
 
 def write_report(folder: Path, page: str, figures: Mapping[str, bytes]) -> Path:

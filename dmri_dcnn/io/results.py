@@ -1,20 +1,30 @@
 """A folder of test results."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.atomic import new_folder
-from dmri_dcnn.io.provenance import Record, fingerprint, make_record, read_record, write_record
+from dmri_dcnn.io.atomic import new_folder, sole_writer
+from dmri_dcnn.io.content import content_key, program_key
+from dmri_dcnn.io.provenance import (
+    Record,
+    fingerprint,
+    make_record,
+    read_record,
+    work_key,
+    write_record,
+)
 from dmri_dcnn.io.report import remove_report
 from dmri_dcnn.io.tables import write_table
 
-_RECORD = "pvalues.json"
+_RECORD, _MARKER = "pvalues.json", "pvalues.tsv"
 _NAMES = ("bundle", "participant_id")
 _OTHER_TEXT = ("group", "reference", "reason", "note", "flags", "driver")
 
@@ -30,6 +40,25 @@ class StoredResults:
     nulls: dict[str, dict[str, Array]]
 
 
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    np.savez(path, allow_pickle=False, **arrays)
+
+
+def read_arrays(path: Path) -> dict[str, Array]:
+    try:
+        with np.load(path) as stored:
+            return dict(stored)
+    except (BadZipFile, ValueError) as error:
+        raise InputError(f"{path} is damaged. Delete it, to have it made again.") from error
+
+
+def _intact_record(folder: Path) -> Record | None:
+    record = read_record(folder / _RECORD)
+    digests = record.get("digests", {}) if record else {}
+    same = all(fingerprint(folder / name)["sha256"] == own for name, own in digests.items())
+    return record if digests and same else None
+
+
 def write_results(
     folder: Path,
     tables: Mapping[str, pd.DataFrame],
@@ -38,8 +67,25 @@ def write_results(
     inputs: Record,
     **summary: object,
 ) -> None:
-    """``nulls`` holds, by test and then by bundle, one statistic per relabelling."""
-    with new_folder(folder, marker="pvalues.tsv") as draft:
+    """``nulls`` holds, by test and then by bundle, one statistic per relabelling.
+
+    A folder that already holds these very results is left as it is, with its report.
+    """
+    content = content_key(tables, nulls, work_key(options, inputs), summary, program_key())
+    with sole_writer(folder / _MARKER):
+        if (_intact_record(folder) or {}).get("content_key") != content:
+            _replace(folder, tables, nulls, options, inputs, summary | {"content_key": content})
+
+
+def _replace(
+    folder: Path,
+    tables: Mapping[str, pd.DataFrame],
+    nulls: Mapping[str, Mapping[str, Array]],
+    options: Mapping[str, object],
+    inputs: Record,
+    summary: Record,
+) -> None:
+    with new_folder(folder, marker=_MARKER) as draft:
         for name, table in tables.items():
             write_table(draft / f"{name}.tsv", table)
         bundles = list(nulls["joint"])
@@ -48,13 +94,22 @@ def write_results(
             test: np.array([own.get(name, absent) for name in bundles])
             for test, own in nulls.items()
         }
-        np.savez(draft / "null.npz", allow_pickle=False, bundles=np.array(bundles), **arrays)
+        write_arrays(draft / "null.npz", {"bundles": np.array(bundles)} | arrays)
         files = sorted(draft.iterdir())
         digests = {file.name: fingerprint(file)["sha256"] for file in files}
         write_record(
             draft / _RECORD, make_record(options, inputs, files, digests=digests, **summary)
         )
         remove_report(folder)  # It would describe the results that these replace.
+
+
+@contextmanager
+def still_holding(folder: Path, results: StoredResults) -> Iterator[None]:
+    """Keep the results from being replaced during the block; raise if they already have been."""
+    with sole_writer(folder / _MARKER):
+        if read_record(folder / _RECORD) != results.record:
+            raise InputError(f"Another test has replaced the results in {folder}. Run again.")
+        yield
 
 
 def find_results(root: Path) -> list[Path]:
@@ -80,27 +135,18 @@ def read_results(folder: Path) -> StoredResults:
     """Raises `InputError` unless every file is as it was written."""
     if not (folder / _RECORD).is_file():
         raise InputError(f"{folder} holds no results. Name a folder that permtest wrote.")
-    record = read_record(folder / _RECORD)
-    if (
-        record is None
-        or "digests" not in record
-        or any(
-            fingerprint(folder / name)["sha256"] != own for name, own in record["digests"].items()
-        )
-    ):
+    if (record := _intact_record(folder)) is None:
         raise InputError(
             f"The files in {folder} are not as this release's permtest writes them. Run it again."
         )
-    with np.load(folder / "null.npz") as stored:
-        nulls = {
-            test: {
-                name: row
-                for name, row in zip(stored["bundles"].tolist(), stored[test], strict=True)
-                if not np.isnan(row).all()
-            }
-            for test in stored
-            if test != "bundles"
+    stored = read_arrays(folder / "null.npz")
+    bundles = stored.pop("bundles").tolist()
+    nulls = {
+        test: {
+            name: row for name, row in zip(bundles, rows, strict=True) if not np.isnan(row).all()
         }
+        for test, rows in stored.items()
+    }
     pvalues, nodes, subjects = (
         _read_table(folder / f"{name}.tsv") for name in ("pvalues", "nodes", "subjects")
     )

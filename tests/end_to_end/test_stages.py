@@ -57,7 +57,10 @@ def test_work_is_redone_only_when_an_input_or_option_changes(study):
     assert "2 done, 6 up to date" in stage(study, "fit-tensors")
     assert "8 done" in stage(study, "fit-tensors", "--max-b", 1200)
     stage(study, "bundle-seq", "--nodes", 12)
+    log = analyse(study, *QUICK, verb="permtest")[1]
+    assert log.count(" done,") == 1 and "Testing bundles: 3 done" in log
     assert " done," not in analyse(study, *QUICK, verb="permtest")[1]
+    assert "Testing bundles: 3 done" in analyse(study, *QUICK, "--force", verb="permtest")[1]
     assert len(read_tsv(study / "out/nodes.tsv")) == 36
 
 
@@ -82,6 +85,7 @@ def test_the_seed_alone_fixes_the_table_and_the_nulls_are_saved(study):
             "group",
             "--permutations",
             49,
+            "--force",
             "--out",
             study / name,
             *more,

@@ -1,0 +1,34 @@
+import shutil
+
+import pytest
+
+from tests.cluster.support import REFIT, tables
+from tests.support import analyse, init_tracula
+
+
+@pytest.fixture(scope="session")
+def finished_study(small_tree, tmp_path_factory):
+    """The small cohort, analysed by one undisturbed process. Copy it before changing it."""
+    study = tmp_path_factory.mktemp("finished")
+    init_tracula(study, small_tree)
+    analyse(study, *REFIT)
+    return study
+
+
+@pytest.fixture
+def expected(finished_study):
+    return tables(finished_study / "out")
+
+
+@pytest.fixture
+def fresh_study(small_tree, tmp_path):
+    init_tracula(tmp_path / "study", small_tree)
+    return tmp_path / "study"
+
+
+@pytest.fixture
+def sampled_study(finished_study, tmp_path):
+    """Ready for permtest, under a name that a shell or a job script could misread."""
+    study = tmp_path / "it's %j $(touch x)\n"
+    shutil.copytree(finished_study, study, ignore=shutil.ignore_patterns("out", "tests"))
+    return study

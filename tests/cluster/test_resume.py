@@ -1,0 +1,145 @@
+"""Kills, full disks, and tests that are kept only while they are true."""
+
+import os
+import resource
+import shutil
+import signal
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+
+from benchmarks.interruption import finished_work, leftovers
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.pipelines import bundle_jobs, permtest
+from dmri_dcnn.pipelines.bundle_test import BundleTest
+from dmri_dcnn.pipelines.stage import Job
+from tests.cluster.support import QUICK, REFIT, in_fork, status_of, tables
+from tests.support import analyse, command
+
+_CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir"}
+
+
+def test_a_run_killed_20_times_redoes_nothing_and_gives_the_same_bytes(fresh_study, expected):
+    def run_until(renames, changes):
+        """Die after so many files have been finished, and then so many changes of any kind."""
+        left = [renames, changes]
+
+        def watch(event, arguments):
+            if left[0]:
+                left[0] -= event == "os.rename"
+            elif event in _CHANGES:
+                left[1] -= 1
+                if not left[1]:
+                    os.kill(os.getpid(), signal.SIGKILL)
+
+        sys.addaudithook(watch)
+        analyse(fresh_study, *REFIT)
+
+    rng, kept = np.random.default_rng(0), {}
+    for _ in range(20):
+        moment = int(rng.integers(4, 15)), int(rng.integers(1, 8))
+        assert status_of(in_fork(partial(run_until, *moment))) == -signal.SIGKILL
+        assert kept.items() <= (kept := finished_work(fresh_study)).items()
+    assert any("range-" in str(file) for file in kept)
+    analyse(fresh_study, *REFIT)
+    assert kept.items() <= (kept := finished_work(fresh_study)).items()
+    assert tables(fresh_study / "out") == expected and not leftovers(fresh_study)
+    assert " done," not in analyse(fresh_study, *REFIT)[1]
+    assert kept == finished_work(fresh_study)
+
+
+@pytest.mark.parametrize("lost", ["tensors/sub-002", "sequences/tensor/sequences.h5", "out"])
+def test_a_full_disk_gives_a_message_and_leaves_nothing_unfinished(
+    finished_study, expected, tmp_path, lost
+):
+    study = shutil.copytree(finished_study, tmp_path / "study")
+    (shutil.rmtree if (study / lost).is_dir() else os.unlink)(study / lost)
+    kept = finished_work(study)
+
+    def run_without_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+        log = command(
+            "run", "--study", study, "--out", study / "out", *REFIT, "--jobs", 1, status=1
+        )
+        assert "make room" in log.stderr
+
+    assert status_of(in_fork(run_without_room)) == 0
+    assert finished_work(study).keys() == kept.keys() and not leftovers(study)
+    analyse(study, *REFIT, verb="permtest")
+    assert tables(study / "out") == expected
+
+
+def test_a_bundles_test_is_kept_until_what_it_uses_changes(sampled_study, small_tree):
+    table = shutil.copy(small_tree / "participants.tsv", sampled_study)
+    settings = sampled_study / "study.toml"
+    settings.write_text(settings.read_text().replace(f"{small_tree}/participants", "participants"))
+
+    def tested(*more):
+        log = analyse(sampled_study, *QUICK, "--covariates", "age", *more, verb="permtest")[1]
+        return int(log.partition("Testing bundles: ")[2][:1] or 0)
+
+    def edit(column, value):
+        rows = [line.split("\t") for line in (sampled_study / table).read_text().splitlines()]
+        rows[1][rows[0].index(column)] = value
+        (sampled_study / table).write_text("\n".join(map("\t".join, rows)))
+
+    assert (tested("--bundles", "lh.cst"), tested(), tested()) == (1, 2, 0)
+    edit("sex", "other")
+    assert tested() == 0
+    edit("age", "64.001")
+    assert (tested(), tested("--seed", 1), tested()) == (3, 3, 0)
+
+
+def test_a_table_edited_during_a_run_makes_its_results_out_of_date(
+    sampled_study, small_tree, monkeypatch
+):
+    table = sampled_study / "participants.tsv"
+    shutil.copy(small_tree / "participants.tsv", table)
+    settings = sampled_study / "study.toml"
+    settings.write_text(settings.read_text().replace(f"{small_tree}/participants", "participants"))
+    edited = table.read_text().replace("control", "patient", 1)
+    monkeypatch.setattr(permtest, "_mention_flags", lambda _: table.write_text(edited))
+    assert "participants.tsv changed" in analyse(sampled_study, *QUICK, status=1)[1]
+
+
+def test_an_input_that_changes_while_it_is_used_gives_no_result(tmp_path):
+    source = tmp_path / "input"
+    source.write_text("old")
+    job = Job(tmp_path / "out", {}, {"input": source}, lambda _: {"n": source.write_text("newer")})
+    with pytest.raises(InputError, match="changed while"):
+        job.run()
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_fault_of_the_host_stops_the_family_and_is_not_kept(sampled_study, monkeypatch):
+    def no_device(_name):
+        raise InputError("No GPU here.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(bundle_jobs, "resolve_device", no_device)
+        log = command("permtest", "--study", sampled_study, *QUICK, "--jobs", 1, status=1).stderr
+    assert "No GPU here" in log
+    assert analyse(sampled_study, *QUICK, verb="permtest")[0]["p"].notna().all()
+
+
+@pytest.mark.parametrize(
+    ("options", "ranges"),
+    [
+        (("--permutations", 300, "--covariates", "age", "--geometry", "log-euclidean"), 2),
+        (("--permutations", 2), 3),
+    ],
+)
+def test_refits_in_ranges_equal_refits_in_one_pass(sampled_study, monkeypatch, options, ranges):
+    def nulls():
+        more = "--method", "refit", "--steps", 1, "--bundles", "cc.genu", "--force"
+        log = analyse(sampled_study, "--group", "group", *options, *more, verb="permtest")[1]
+        assert f"Refitting ranges: {ranges} done" in log
+        with np.load(sampled_study / "out/null.npz") as stored:
+            return stored["dcnn"]
+
+    in_ranges, run = nulls(), BundleTest.run
+    monkeypatch.setattr(BundleTest, "run", lambda self, orders, _refitted: run(self, orders))
+    assert np.ptp(in_ranges) > 0
+    np.testing.assert_allclose(in_ranges, nulls(), rtol=1e-12)
