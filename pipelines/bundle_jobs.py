@@ -101,7 +101,9 @@ class BundleWork:
     def plan(self) -> RefitPlan:
         part = self._part()
         manifold = describe(self._bundle(part), self.settings.geometry).manifold
-        return plan_refits(part.model, self._chunks(part), batched=manifold.flat)
+        return plan_refits(
+            part.model, self._chunks(part), steps=self.settings.steps, batched=manifold.flat
+        )
 
     def seconds_per_refit(self) -> float:
         part = self._part()

@@ -13,6 +13,8 @@ from dmri_dcnn.stats.linear_model import Array, LinearModel
 from dmri_dcnn.stats.relabel import Orders
 
 _ENOUGH_RANGES, _LONGEST_CURVED_RANGE = 64, 8
+_FEWEST_STEPS = 32
+"""Every range pre-trains the network anew, which costs about one step."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,9 @@ def _groups_formed(memberships: Array) -> frozenset[bytes]:
     return frozenset(hashlib.sha256(row.tobytes()).digest() for row in memberships.round(9) + 0.0)
 
 
-def plan_refits(model: LinearModel, chunks: Iterable[Orders], *, batched: bool) -> RefitPlan:
+def plan_refits(
+    model: LinearModel, chunks: Iterable[Orders], *, steps: int, batched: bool
+) -> RefitPlan:
     """Relabellings that form the same groups are refitted once, so that they tie exactly.
 
     Where refits are ``batched``, as in flat geometries, a chunk is one range. Elsewhere each
@@ -50,7 +54,8 @@ def plan_refits(model: LinearModel, chunks: Iterable[Orders], *, batched: bool) 
             places |= {own: place for place, own in enumerate(new, len(places))}
             whole.append(Range(chunk, list(new.values())))
         sources += map(places.__getitem__, groups)
-    size = len(places) if batched else min(len(places) // _ENOUGH_RANGES + 1, _LONGEST_CURVED_RANGE)
+    short = min(len(places) // _ENOUGH_RANGES + 1, _LONGEST_CURVED_RANGE)
+    size = len(places) if batched else max(short, _FEWEST_STEPS // steps)
     ranges = [
         Range(one.chunk, one.rows[first : first + size])
         for one in whole

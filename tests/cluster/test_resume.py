@@ -6,15 +6,20 @@ import shutil
 import signal
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from benchmarks.interruption import finished_work, leftovers
 from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.hdf5 import new_hdf5
 from dmri_dcnn.pipelines import bundle_jobs, permtest
 from dmri_dcnn.pipelines.bundle_test import BundleTest
+from dmri_dcnn.pipelines.refit_ranges import plan_refits
 from dmri_dcnn.pipelines.stage import Job
+from dmri_dcnn.stats.linear_model import LinearModel
+from dmri_dcnn.stats.relabel import RandomDraws
 from tests.cluster.support import QUICK, REFIT, in_fork, status_of, tables
 from tests.support import analyse, command
 
@@ -71,6 +76,12 @@ def test_a_full_disk_gives_a_message_and_leaves_nothing_unfinished(
     assert tables(study / "out") == expected
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
+def test_hdf5_neither_overlooks_nor_crashes_on_a_full_disk():
+    with pytest.raises(OSError, match="No space left"), new_hdf5(Path("/dev/full")) as file:
+        file["small"], file["large"] = np.ones(10), np.ones(100_000)
+
+
 def test_a_bundles_test_is_kept_until_what_it_uses_changes(sampled_study, small_tree):
     table = shutil.copy(small_tree / "participants.tsv", sampled_study)
     settings = sampled_study / "study.toml"
@@ -124,22 +135,30 @@ def test_a_fault_of_the_host_stops_the_family_and_is_not_kept(sampled_study, mon
     assert analyse(sampled_study, *QUICK, verb="permtest")[0]["p"].notna().all()
 
 
-@pytest.mark.parametrize(
-    ("options", "ranges"),
-    [
-        (("--permutations", 300, "--covariates", "age", "--geometry", "log-euclidean"), 2),
-        (("--permutations", 2), 3),
-    ],
-)
-def test_refits_in_ranges_equal_refits_in_one_pass(sampled_study, monkeypatch, options, ranges):
+def test_refits_in_ranges_equal_refits_in_one_pass(sampled_study, monkeypatch):
     def nulls():
-        more = "--method", "refit", "--steps", 1, "--bundles", "cc.genu", "--force"
-        log = analyse(sampled_study, "--group", "group", *options, *more, verb="permtest")[1]
-        assert f"Refitting ranges: {ranges} done" in log
+        more = "--permutations", 300, "--covariates", "age", "--bundles", "cc.genu", "--force"
+        assert (
+            "Refitting ranges: 2 done" in analyse(sampled_study, *REFIT, *more, verb="permtest")[1]
+        )
         with np.load(sampled_study / "out/null.npz") as stored:
             return stored["dcnn"]
 
     in_ranges, run = nulls(), BundleTest.run
     monkeypatch.setattr(BundleTest, "run", lambda self, orders, _refitted: run(self, orders))
     assert np.ptp(in_ranges) > 0
-    np.testing.assert_allclose(in_ranges, nulls(), rtol=1e-12)
+    np.testing.assert_array_equal(in_ranges, nulls())
+
+
+def test_slow_refits_come_in_short_ranges_that_hold_each_grouping_once():
+    labels, nothing = np.arange(10) % 2, np.empty((10, 0))
+    model = LinearModel(np.eye(10), np.eye(2)[labels], np.zeros(10, int), nothing, nothing)
+    chunks = list(RandomDraws(model.blocks, np.arange(10), 600, seed=0))
+    plan = plan_refits(model, chunks, steps=500, batched=False)
+    refitted = np.concatenate([chunks[own.chunk][own.rows] for own in plan.ranges])
+
+    def groupings(orders):
+        return labels[orders] == labels[orders[:, :1]]
+
+    assert len(plan.ranges) > 50 and len(np.unique(groupings(refitted), axis=0)) == len(refitted)
+    np.testing.assert_array_equal(groupings(refitted[plan.sources]), groupings(np.vstack(chunks)))
