@@ -103,7 +103,9 @@ def start_study(folder, people, masks=True):
     """``people`` holds the columns of each scan, whose files are in a folder of its name."""
     table = pd.DataFrame.from_dict(people, orient="index").rename_axis("participant_id")
     table.to_csv(folder / "participants.tsv", sep="\t")
-    names = {"dwi": "dwi.nii", "bval": "bval", "bvec": "bvec"} | ({"mask": "mask.nii"} if masks else {})
+    names = {"dwi": "dwi.nii", "bval": "bval", "bvec": "bvec"} | (
+        {"mask": "mask.nii"} if masks else {}
+    )
     files = {role: table.index + f"/{name}" for role, name in names.items()}
     pd.DataFrame(files, table.index).to_csv(folder / "manifest.tsv", sep="\t")
     inputs = "--manifest", folder / "manifest.tsv", "--participants", folder / "participants.tsv"
