@@ -1,0 +1,52 @@
+"""What a classifier has to beat. Each gives the test scans' probabilities, (scans, classes)."""
+
+import numpy as np
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.preprocessing import StandardScaler
+
+from dmri_dcnn.stats.design import Indices
+from dmri_dcnn.stats.linear_model import Array
+from dmri_dcnn.stats.splits import Split, cross_validation
+
+_STRENGTHS = (0.1, 0.3, 1.0, 3.0, 10.0)
+
+
+def majority(labels: Indices, split: Split) -> Array:
+    """The cohort's commonest class, for everyone. A fold's own tends to be rare in its test."""
+    return np.eye(labels.max() + 1)[np.full(len(split.test), np.bincount(labels).argmax())]
+
+
+def site_only(labels: Indices, sites: Indices, split: Split) -> Array:
+    """From the share of each class's training scans that a site has; no guess for a new site."""
+    counts = np.zeros((sites.max() + 1, labels.max() + 1))
+    np.add.at(counts, (sites[split.train], labels[split.train]), 1)
+    likelihood = (counts / counts.sum(0) + 1e-3)[sites[split.test]]
+    return likelihood / likelihood.sum(1, keepdims=True)
+
+
+def sparse_logistic(profiles: Array, labels: Indices, people: Indices, split: Split) -> Array:
+    """L1 logistic regression, its strength chosen within the training set. NaN is a gap."""
+    known = SimpleImputer(keep_empty_features=True).fit(profiles[split.train]).transform(profiles)
+    features = StandardScaler().fit(known[split.train]).transform(known)
+
+    def predict(strength: float, train: Indices, test: Indices) -> Array:
+        model = LogisticRegression(
+            C=strength, l1_ratio=1, solver="liblinear", class_weight="balanced", random_state=0
+        )
+        fitted = OneVsRestClassifier(model).fit(features[train], labels[train])
+        return fitted.predict_proba(features[test])
+
+    own = labels[split.train]
+    if min(len(np.unique(people[split.train][own == label])) for label in np.unique(own)) < 3:
+        return predict(1.0, split.train, split.test)
+    inner = cross_validation(own, people[split.train], 3, np.random.default_rng(0))
+
+    def loss(strength: float) -> float:
+        found = [predict(strength, split.train[one.train], split.train[one.test]) for one in inner]
+        truth = np.concatenate([own[one.test] for one in inner])
+        return log_loss(truth, np.vstack(found), sample_weight=1 / np.bincount(truth)[truth])
+
+    return predict(min(_STRENGTHS, key=loss), split.train, split.test)

@@ -1,0 +1,90 @@
+"""A study's sequences, as the bundle classifiers and their baseline read them."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from dmri_dcnn.diffusion.scalars import Array, anisotropy
+from dmri_dcnn.diffusion.sequences import BundleSequences
+from dmri_dcnn.io.models import Arrays
+from dmri_dcnn.io.provenance import Record
+from dmri_dcnn.io.sequences import read_bundle, read_membership
+from dmri_dcnn.pipelines.bundle_inputs import Embedding
+from dmri_dcnn.pipelines.classify_settings import TrainSettings
+from dmri_dcnn.pipelines.cohort import Cohort
+from dmri_dcnn.pipelines.prepare import Prepared
+from dmri_dcnn.stats.design import Indices
+from dmri_dcnn.training.examples import Examples
+
+_FLAT_NODES, _CURVED_NODES = 30_000, 2000
+"""How many pass through a network at once."""
+
+
+@dataclass(frozen=True)
+class BundleSource:
+    prepared: Prepared
+    names: Sequence[str]
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.prepared.cohort
+
+    @property
+    def failures(self) -> dict[str, str]:
+        return self.prepared.failures
+
+    @property
+    def key(self) -> object:
+        return self.prepared.record["key"], {name: self._scans(name) for name in self.names}
+
+    @property
+    def frame(self) -> Record | None:
+        """The common frame, which new scans must be brought into. Profile tables have none."""
+        return self.prepared.record.get("frame")
+
+    def _scans(self, name: str) -> list[str]:
+        return [scan.id for scan in self.cohort.scans if name not in scan.failed_bundles]
+
+    @property
+    def scans(self) -> set[str]:
+        """Those with any of the bundles."""
+        stored = read_membership(self.prepared.sequences)
+        return set().union(*({*stored[name].scans} & {*self._scans(name)} for name in self.names))
+
+    def __iter__(self) -> Iterator[BundleSequences]:
+        for name in self.names:
+            bundle = read_bundle(self.prepared.sequences, name)
+            if len(rows := np.flatnonzero(pd.Index(bundle.scans).isin(self._scans(name)))):
+                yield bundle.select(rows)
+
+    def for_training(self, training: Collection[str], _held_out: Collection[str]) -> "BundleInputs":
+        return BundleInputs(self, Embedding.learn(self, training))
+
+    def scalar_profiles(self, scans: Sequence[str]) -> Array:
+        """FA and MD at every node, one row per scan, with NaN for missing bundles."""
+        tables = []
+        for bundle in self:
+            if bundle.kind == "scalar":
+                values = bundle.points[..., 0]
+            else:
+                fa = anisotropy(bundle.points) if bundle.fa is None else bundle.fa
+                values = np.hstack([fa, np.trace(bundle.points, axis1=-2, axis2=-1) / 3])
+            tables.append(pd.DataFrame(values, bundle.scans).reindex(scans))
+        return np.hstack(tables)
+
+
+@dataclass(frozen=True)
+class BundleInputs:
+    source: BundleSource
+    embedding: Embedding
+
+    @property
+    def preprocessing(self) -> tuple[Record, Arrays]:
+        return self.embedding.description | {"frame": self.source.frame}, self.embedding.arrays
+
+    def examples(self, scans: Sequence[str], labels: Indices, settings: TrainSettings) -> Examples:
+        inputs = self.embedding.examples(self.source, scans)
+        at_once = (_CURVED_NODES if settings.curved else _FLAT_NODES) // inputs.shape[1:3].numel()
+        return Examples.in_memory(inputs, labels, max(1, at_once))

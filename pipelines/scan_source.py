@@ -1,0 +1,63 @@
+"""A study's resampled scans, as the scan classifiers read them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+
+from dmri_dcnn.io.models import Arrays
+from dmri_dcnn.io.provenance import Record
+from dmri_dcnn.pipelines.classify_settings import TrainSettings
+from dmri_dcnn.pipelines.cohort import Cohort
+from dmri_dcnn.pipelines.signals import SignalReader, Signals
+from dmri_dcnn.stats.design import Indices
+from dmri_dcnn.training.examples import Examples
+
+_VOXELS_AT_ONCE = 60_000
+_CACHED_BYTES = 2**28
+
+
+@dataclass(frozen=True)
+class ScanInputs:
+    reader: SignalReader
+
+    @property
+    def preprocessing(self) -> tuple[Record, Arrays]:
+        return self.reader.preprocessing
+
+    def examples(self, scans: Sequence[str], labels: Indices, _settings: TrainSettings) -> Examples:
+        """They are read from disk whenever they are needed, but for a small cache."""
+        first = self.reader.load(scans[0])
+        read = lru_cache(_CACHED_BYTES // first.nbytes)(self.reader.load)
+
+        def load(rows: Indices) -> torch.Tensor:
+            return torch.from_numpy(np.stack([read(scans[row]) for row in rows]))
+
+        at_once = max(1, _VOXELS_AT_ONCE // first[0].size)
+        return Examples(load, np.arange(len(scans)), labels, at_once)
+
+
+@dataclass(frozen=True)
+class ScanSource:
+    signals: Signals
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.signals.cohort
+
+    @property
+    def failures(self) -> dict[str, str]:
+        return self.signals.failures
+
+    @property
+    def key(self) -> object:
+        return self.signals.key
+
+    @property
+    def scans(self) -> set[str]:
+        return {*self.signals.scans}
+
+    def for_training(self, _training: Collection[str], held_out: Collection[str]) -> ScanInputs:
+        return ScanInputs(self.signals.for_training(held_out))

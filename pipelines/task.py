@@ -1,0 +1,103 @@
+"""Who is to be classified as what, from the participants table."""
+
+import logging
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.listing import listing
+from dmri_dcnn.io.study import Study
+from dmri_dcnn.io.tables import find_column
+from dmri_dcnn.pipelines.classify_settings import Target
+from dmri_dcnn.pipelines.cohort import Cohort
+from dmri_dcnn.stats.columns import SITE, as_levels, sorted_levels
+from dmri_dcnn.stats.design import Indices, Question
+from dmri_dcnn.stats.design import _chosen_levels as chosen_levels
+from dmri_dcnn.stats.design import _complete_rows as complete_rows
+
+_FEWEST_PEOPLE = 3
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Task:
+    """``labels``, ``people`` and ``sites`` have one number per scan.
+
+    Without a site column, ``site_names`` is empty and everyone is at site 0.
+    """
+
+    target: Target
+    scans: list[str]
+    levels: list[str]
+    labels: Indices
+    people: Indices
+    sites: Indices
+    site_names: list[str]
+    left_out: dict[str, str]
+
+    def named(self, rows: Indices) -> list[str]:
+        return [self.scans[row] for row in rows]
+
+    def require_every_level(self, rows: Indices, where: str, fix: str) -> None:
+        for label in {*range(len(self.levels))} - {*self.labels[rows]}:
+            raise InputError(f"No one {where} is '{self.levels[label]}'. {fix}")
+
+
+def _site_column(table: pd.DataFrame, group: str) -> str | None:
+    named = [name for name in table if SITE.search(name.lower()) and name != group]
+    varying = [name for name in named if 1 < table[name].nunique() <= len(table) / 2]
+    return min(varying, key=lambda name: "site" not in name.lower(), default=None)
+
+
+def spelled_as_in_table(study: Study, cohort: Cohort, question: Question) -> Question:
+    def column(name: str) -> str:
+        return find_column(name, cohort.participants.table, study.participants)
+
+    person = column(question.person) if question.person else cohort.participants.person
+    return replace(question, group=column(question.group), person=person)
+
+
+def make_task(study: Study, cohort: Cohort, usable: Collection[str], target: Target) -> Task:
+    """Says who is left out, and why. ``usable`` are the scans that have data."""
+    question = spelled_as_in_table(
+        study, cohort, Question(target.group, target.levels, person=target.person)
+    )
+    group, table = question.group, cohort.participants.table.loc[[s.id for s in cohort.scans]]
+    has_data = table.index.isin(usable)
+    left_out = cohort.left_out | dict.fromkeys(table.index[~has_data], "no usable data")
+    table, incomplete = complete_rows(table[has_data], question)
+    spelled = as_levels(table[group])
+    levels = chosen_levels(spelled, question)
+    chosen = spelled.isin(levels)
+    left_out |= incomplete | dict.fromkeys(table.index[~chosen], f"another level of '{group}'")
+    table, labels = table[chosen], pd.Index(levels).get_indexer(spelled[chosen])
+    if len(levels) < 2:
+        raise InputError(f"Column '{group}' is '{levels[0]}' for everyone to be classified.")
+
+    people = pd.factorize(table[question.person].str.casefold() if question.person else table.index)
+    for label, level in enumerate(levels):
+        if (count := len(np.unique(people[0][labels == label]))) < _FEWEST_PEOPLE:
+            raise InputError(
+                f"Level '{level}' of column '{group}' has {count} subject(s), and a classifier "
+                f"needs at least {_FEWEST_PEOPLE}. Choose other levels with --levels; a quantity "
+                f"cannot be classified."
+            )
+    site = target.site and find_column(target.site, table, study.participants)
+    site = site or _site_column(table, group)
+    places = as_levels(table[site].dropna()).reindex(table.index).fillna("n/a") if site else None
+    site_names = [] if places is None else sorted_levels(places)
+    sites = 0 * labels if places is None else pd.Index(site_names).get_indexer(places)
+
+    for reason in dict.fromkeys(left_out.values()):
+        scans = [scan for scan, own in left_out.items() if own == reason]
+        log.warning("Left out (%s): %s.", reason, listing(scans))
+    sizes = (f"{level} ({(labels == label).sum()})" for label, level in enumerate(levels))
+    log.info("Classifying '%s' as %s.", group, ", ".join(sizes))
+    if len(people[1]) < len(table):
+        log.info("The scans are of %d people, each kept to one side of a split.", len(people[1]))
+    target = Target(group, target.levels, question.person, site)
+    return Task(target, list(table.index), levels, labels, people[0], sites, site_names, left_out)
