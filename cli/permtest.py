@@ -166,9 +166,8 @@ def run(**chosen: Any) -> None:
 @options.jobs
 def demo(folder: Path, seed: int, jobs: int | None) -> None:
     """Simulate a TRACULA cohort with a known effect, and analyse it."""
-    from dmri_dcnn.pipelines.cohort import create_study
     from dmri_dcnn.pipelines.demo import TRUTH, write_demo
 
-    create_study(write_demo(folder.resolve(), seed, jobs))
+    write_demo(folder.resolve(), seed, jobs)
     _analyse(folder, None, jobs, from_scratch=True, group="group")
     click.echo(f"The truth: {TRUTH}", err=True)

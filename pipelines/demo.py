@@ -1,5 +1,6 @@
 """Simulated TRACULA cohorts on disk, and the one that ``demo`` analyses."""
 
+import shutil
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -8,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.study import Study
+from dmri_dcnn.io.study import SETTINGS, Study
 from dmri_dcnn.io.tables import write_table
 from dmri_dcnn.io.tracula import write_subject
+from dmri_dcnn.pipelines.cohort import create_study
 from dmri_dcnn.pipelines.workers import run_all
 from dmri_dcnn.simulation.cohort import Change, Group, Protocol, simulate_scan
 
@@ -52,7 +54,13 @@ def write_cohort(
     return study
 
 
-def write_demo(folder: Path, seed: int, jobs: int | None) -> Study:
-    if folder.exists() and any(folder.iterdir()):
+def write_demo(folder: Path, seed: int, jobs: int | None) -> None:
+    """Make the demo's study, unless an earlier demo with this seed got that far."""
+    marker = folder / f".demo-seed-{seed}"
+    if folder.exists() and any(folder.iterdir()) and not marker.exists():
         raise InputError(f"{folder} is not empty. Name a new folder for the demo.")
-    return write_cohort(folder, Protocol(), _GROUPS, _PER_GROUP, seed, jobs)
+    if not (folder / SETTINGS).exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        marker.touch()
+        shutil.rmtree(folder / "tracula", ignore_errors=True)
+        create_study(write_cohort(folder, Protocol(), _GROUPS, _PER_GROUP, seed, jobs))

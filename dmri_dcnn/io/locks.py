@@ -39,12 +39,16 @@ def _is_at(file: int, path: Path) -> bool:
 def _open(path: Path, attempts: int = 100) -> int:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
     except (FileNotFoundError, FileExistsError):
         # The last holder may be removing the folder at this moment.
         if not attempts:
             raise
         return _open(path, attempts - 1)
+    with suppress(OSError):
+        if not os.fstat(file).st_size:
+            os.fchmod(file, 0o666)  # Whoever shares the study must be able to take it over.
+    return file
 
 
 def _acquire(path: Path, mode: int, wait: bool, purpose: str | None) -> int | None:

@@ -73,34 +73,25 @@ def write_results(
     """
     content = content_key(tables, nulls, work_key(options, inputs), summary, program_key())
     with sole_writer(folder / _MARKER):
-        if (_intact_record(folder) or {}).get("content_key") != content:
-            _replace(folder, tables, nulls, options, inputs, summary | {"content_key": content})
-
-
-def _replace(
-    folder: Path,
-    tables: Mapping[str, pd.DataFrame],
-    nulls: Mapping[str, Mapping[str, Array]],
-    options: Mapping[str, object],
-    inputs: Record,
-    summary: Record,
-) -> None:
-    with new_folder(folder, marker=_MARKER) as draft:
-        for name, table in tables.items():
-            write_table(draft / f"{name}.tsv", table)
-        bundles = list(nulls["joint"])
-        absent = np.full_like(nulls["joint"][bundles[0]], np.nan)
-        arrays = {
-            test: np.array([own.get(name, absent) for name in bundles])
-            for test, own in nulls.items()
-        }
-        write_arrays(draft / "null.npz", {"bundles": np.array(bundles)} | arrays)
-        files = sorted(draft.iterdir())
-        digests = {file.name: fingerprint(file)["sha256"] for file in files}
-        write_record(
-            draft / _RECORD, make_record(options, inputs, files, digests=digests, **summary)
-        )
-        remove_report(folder)  # It would describe the results that these replace.
+        if (_intact_record(folder) or {}).get("content_key") == content:
+            return
+        summary["content_key"] = content
+        with new_folder(folder, marker=_MARKER) as draft:
+            for name, table in tables.items():
+                write_table(draft / f"{name}.tsv", table)
+            bundles = list(nulls["joint"])
+            absent = np.full_like(nulls["joint"][bundles[0]], np.nan)
+            arrays = {
+                test: np.array([own.get(name, absent) for name in bundles])
+                for test, own in nulls.items()
+            }
+            write_arrays(draft / "null.npz", {"bundles": np.array(bundles)} | arrays)
+            files = sorted(draft.iterdir())
+            digests = {file.name: fingerprint(file)["sha256"] for file in files}
+            write_record(
+                draft / _RECORD, make_record(options, inputs, files, digests=digests, **summary)
+            )
+            remove_report(folder)  # It would describe the results that these replace.
 
 
 @contextmanager

@@ -14,7 +14,7 @@ import pytest
 from benchmarks.interruption import finished_work, leftovers
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.hdf5 import new_hdf5
-from dmri_dcnn.pipelines import bundle_jobs, permtest
+from dmri_dcnn.pipelines import bundle_jobs, demo, permtest
 from dmri_dcnn.pipelines.bundle_test import BundleTest
 from dmri_dcnn.pipelines.refit_ranges import plan_refits
 from dmri_dcnn.pipelines.stage import Job
@@ -80,6 +80,19 @@ def test_a_full_disk_gives_a_message_and_leaves_nothing_unfinished(
 def test_hdf5_neither_overlooks_nor_crashes_on_a_full_disk():
     with pytest.raises(OSError, match="No space left"), new_hdf5(Path("/dev/full")) as file:
         file["small"], file["large"] = np.ones(10), np.ones(100_000)
+
+
+def test_an_interrupted_demo_resumes_but_no_other_folder_is_taken(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(demo, "_PER_GROUP", 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(demo, "write_table", interrupt)
+        command("demo", tmp_path, "--jobs", 1, status=130)
+    demo.write_demo(tmp_path, 0, 1)
+    assert (tmp_path / "study.toml").exists()
+    assert "not empty" in command("demo", tmp_path, "--seed", 1, status=1).stderr
 
 
 def test_a_bundles_test_is_kept_until_what_it_uses_changes(sampled_study, small_tree):
