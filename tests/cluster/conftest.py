@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from tests.cluster.support import REFIT, tables
-from tests.support import analyse, init_tracula
+from tests.support import analyse, command, init_tracula
 
 
 @pytest.fixture(scope="session")
@@ -11,7 +11,9 @@ def finished_study(small_tree, tmp_path_factory):
     """The small cohort, analysed by one undisturbed process. Copy it before changing it."""
     study = tmp_path_factory.mktemp("finished")
     init_tracula(study, small_tree)
-    analyse(study, *REFIT)
+    for stage in ("fit-tensors", "bundle-seq"):
+        command(stage, "--study", study, "--jobs", 1)
+    analyse(study, *REFIT, verb="permtest")
     return study
 
 

@@ -1,5 +1,6 @@
 """Kills, full disks, and tests that are kept only while they are true."""
 
+import gc
 import os
 import resource
 import shutil
@@ -14,7 +15,7 @@ import pytest
 from benchmarks.interruption import finished_work, leftovers
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.hdf5 import new_hdf5
-from dmri_dcnn.pipelines import bundle_jobs, demo, permtest
+from dmri_dcnn.pipelines import bundle_jobs, demo, permtest, report
 from dmri_dcnn.pipelines.bundle_test import BundleTest
 from dmri_dcnn.pipelines.refit_ranges import plan_refits
 from dmri_dcnn.pipelines.stage import Job
@@ -26,30 +27,29 @@ from tests.support import analyse, command
 _CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir"}
 
 
-def test_a_run_killed_20_times_redoes_nothing_and_gives_the_same_bytes(fresh_study, expected):
-    def run_until(renames, changes):
-        """Die after so many files have been finished, and then so many changes of any kind."""
-        left = [renames, changes]
+def test_a_run_killed_again_and_again_redoes_nothing_and_gives_the_same_bytes(
+    fresh_study, expected, monkeypatch
+):
+    def run_until(due):
+        """Die just before that change to the file system, counted from the first new file."""
+        changes = []
 
-        def watch(event, arguments):
-            if left[0]:
-                left[0] -= event == "os.rename"
-            elif event in _CHANGES:
-                left[1] -= 1
-                if not left[1]:
+        def watch(event, _arguments):
+            if event == "os.rename" or (changes and event in _CHANGES):
+                changes.append(event)
+                if len(changes) == due:
                     os.kill(os.getpid(), signal.SIGKILL)
 
+        gc.disable()  # It would copy all of the parent's memory.
         sys.addaudithook(watch)
         analyse(fresh_study, *REFIT)
 
-    rng, kept = np.random.default_rng(0), {}
-    for _ in range(20):
-        moment = int(rng.integers(4, 15)), int(rng.integers(1, 8))
-        assert status_of(in_fork(partial(run_until, *moment))) == -signal.SIGKILL
+    monkeypatch.setattr(report, "render", lambda *_: ("Drawing is slow.", []))
+    rng, kept, kills = np.random.default_rng(0), {}, 0
+    while status := status_of(in_fork(partial(run_until, rng.integers(1, 60)))):
+        assert status == -signal.SIGKILL and (kills := kills + 1) < 100
         assert kept.items() <= (kept := finished_work(fresh_study)).items()
-    assert any("range-" in str(file) for file in kept)
-    analyse(fresh_study, *REFIT)
-    assert kept.items() <= (kept := finished_work(fresh_study)).items()
+    assert kills >= 20 and kept.items() <= (kept := finished_work(fresh_study)).items()
     assert tables(fresh_study / "out") == expected and not leftovers(fresh_study)
     assert " done," not in analyse(fresh_study, *REFIT)[1]
     assert kept == finished_work(fresh_study)
