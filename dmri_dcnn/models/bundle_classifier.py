@@ -15,7 +15,8 @@ from dmri_dcnn.models.spd_sru import SpdSru
 
 _SHARES = {"input": 0.018, "tangent": 0.007, "invariant": 0.002}
 _LEVELS = {"input": 5, "tangent": 3, "invariant": 2}
-"""The network's outputs are smooth, so they need no narrow windows."""
+_STRIDE = 4
+"""The network's outputs are smooth, so the heads need neither narrow windows nor every node."""
 _NETWORK_RATE = 0.01
 """Relative to the readout's rate."""
 _NETWORK_SPREAD = 0.3
@@ -67,12 +68,11 @@ class BundleClassifier(Classifier):
             head = self.heads["invariant"] = InvariantHead(network.manifold, network.width, 2, 1)
             nn.init.constant_(head.linear.weight, 1.0)
             measures["invariant"] = torch.ones(1)
-        self.readouts = nn.ModuleDict(
-            {
-                name: SparseReadout(nodes, longest, _LEVELS[name], _SHARES[name] * own, classes)
-                for name, own in measures.items()
-            }
-        )
+        self.readouts = nn.ModuleDict()
+        for name, own in measures.items():
+            step = 1 if name == "input" else _STRIDE
+            read = [count // step for count in nodes], longest // step
+            self.readouts[name] = SparseReadout(*read, _LEVELS[name], _SHARES[name] * own, classes)
         self.bias = nn.Parameter(torch.zeros(classes))
         self.register_buffer("start", parameters_to_vector(self._shared()).detach())
 
@@ -80,12 +80,13 @@ class BundleClassifier(Classifier):
         return [*self.network.parameters(), *self.heads.parameters()]
 
     def _channels(self, packed: Tensor) -> Tensor:
+        read = slice(_STRIDE - 1, None, _STRIDE)
         if not (self.network.manifold.flat and isinstance(self.network, ManifoldDCNN)):
-            return self.network.channels(packed)
+            return self.network.channels(packed)[..., read]
         # Here the network is linear, so its response to one impulse per node serves every scan.
         impulses = torch.eye(packed.shape[-1], device=packed.device)
-        response = self.network.channels(impulses[:, None])[:, :, 0]
-        return packed[:, None] @ response.transpose(0, 1)
+        response = self.network.channels(impulses[:, None])[:, :, 0, read]
+        return torch.einsum("kbi,ico->kcbo", packed, response).contiguous()
 
     def _pooled(self, examples: Tensor) -> tuple[list[Tensor], Tensor]:
         tangents = examples.transpose(0, 1)

@@ -72,7 +72,7 @@ class SparseReadout(nn.Module):
 
     def pool(self, profiles: Tensor) -> Tensor:
         """(bundles, batch, nodes, measures) to (bundles, batch, windows, measures)."""
-        return self.windows[:, None] @ profiles
+        return torch.einsum("bwn,bsnm->bswm", self.windows, profiles).contiguous()
 
     def _views(
         self, pooled: Tensor, present: Tensor, *, calibrate: bool = False
