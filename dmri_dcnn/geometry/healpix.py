@@ -8,6 +8,8 @@ Array = NDArray[np.float64]
 
 NSIDE = 4
 PIXELS = 12 * NSIDE**2
+# The highest degree that the pixels resolve well: at 12 the harmonics are nearly dependent.
+BAND_LIMIT = 10
 
 
 def pixel_directions() -> Array:
@@ -33,10 +35,44 @@ def harmonic_degrees(order: int, *, even: bool = True) -> NDArray[np.intp]:
     return np.repeat(degrees, 2 * degrees + 1)
 
 
+def _angles(directions: Array) -> tuple[Array, Array]:
+    x, y, z = directions.T[..., None]
+    return np.arctan2(np.hypot(x, y), z), np.arctan2(y, x)
+
+
+def _indices(order: int, even: bool) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    degree = harmonic_degrees(order, even=even)
+    return degree, np.arange(len(degree)) - np.searchsorted(degree, degree) - degree
+
+
+def _real(values: NDArray[np.complex128], m: NDArray[np.intp]) -> Array:
+    return np.where(m < 0, values.imag, values.real) * np.where(m == 0, 1, np.sqrt(2))
+
+
 def harmonics(directions: Array, order: int, *, even: bool = True) -> Array:
     """Real orthonormal harmonics (directions, columns), in MRtrix3's order and signs."""
-    degree = harmonic_degrees(order, even=even)
-    m = np.arange(len(degree)) - np.searchsorted(degree, degree) - degree
-    x, y, z = directions.T[..., None]
-    values = sph_harm_y(degree, np.abs(m), np.arctan2(np.hypot(x, y), z), np.arctan2(y, x))
-    return np.where(m < 0, values.imag, values.real) * np.where(m == 0, 1, np.sqrt(2))
+    degree, m = _indices(order, even)
+    return _real(sph_harm_y(degree, np.abs(m), *_angles(directions)), m)
+
+
+def harmonic_gradients(directions: Array, order: int) -> NDArray[np.complex128]:
+    """Gradients of the harmonics of every degree, as southward + i eastward. Not at the poles."""
+    degree, m = _indices(order, even=False)
+    polar, azimuth = _angles(directions)
+    slopes = sph_harm_y(degree, np.abs(m), polar, azimuth, diff_n=1)[1]
+    return _real(slopes[..., 0], m) + 1j * _real(slopes[..., 1], m) / np.sin(polar)
+
+
+def quadrature_weights() -> Array:
+    """Weights of the pixels that give a function's exact mean, up to `BAND_LIMIT`."""
+    weights = np.linalg.pinv(harmonics(pixel_directions(), BAND_LIMIT, even=False))[0]
+    return weights / weights.sum()
+
+
+def adjacency() -> NDArray[np.bool_]:
+    """Which pixels (192, 192) share an edge or a corner. Each has 7 or 8 such neighbours."""
+    import healpy  # Slow to load, and only the plain stencil needs it.
+
+    # healpy pads with -1, which matches no pixel here.
+    neighbours = healpy.get_all_neighbours(NSIDE, np.arange(PIXELS))
+    return (neighbours[..., None] == np.arange(PIXELS)).any(0)

@@ -1,0 +1,122 @@
+"""The six architectures of Cortés et al. (2023), Table 1: across voxels, then across directions."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+from scipy.linalg import qr
+from torch import Tensor, nn
+
+from dmri_dcnn.geometry.healpix import PIXELS, harmonics, pixel_directions
+from dmri_dcnn.models.ckn import CKN, WIDTHS, pool
+from dmri_dcnn.models.classifier import Classifier, Recipe
+from dmri_dcnn.models.deepsphere import DeepSphere
+from dmri_dcnn.models.gevnet import GEVNet
+from dmri_dcnn.models.norm import Norm
+
+# The degree of the CKN's kernel, and the network on the sphere.
+ARCHITECTURES: dict[str, tuple[int | None, type[GEVNet | DeepSphere] | None]] = {
+    "ckn2": (2, None),
+    "gevnet": (None, GEVNet),
+    "ckn1+deepsphere": (1, DeepSphere),
+    "ckn1+gevnet": (1, GEVNet),
+    "ckn2+deepsphere": (2, DeepSphere),
+    "ckn2+gevnet": (2, GEVNet),
+}
+
+# What sets the start. Three directions of 32 scans take the memory of one whole scan.
+_START_SCANS, _START_DIRECTIONS, _START_SPHERES = 32, 3, 256
+
+
+def _shortcut(order: int, linear: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Matrices from harmonics to the fewest directions needed, and from those to all pixels.
+
+    Opposite directions have one signal, so half of them do. An affine map of each volume keeps the
+    signal within its harmonics, so there one direction per harmonic does.
+    """
+    directions = pixel_directions()
+    basis = harmonics(directions, order)
+    if linear:
+        chosen = basis[qr(basis.T, pivoting=True)[2][: basis.shape[1]]]
+        return chosen, basis @ np.linalg.inv(chosen)
+    half = PIXELS // 2
+    return basis[:half], np.eye(half)[np.abs(directions @ directions[:half].T).argmax(1)]
+
+
+class _Pooling(nn.Module):
+    """In place of a CKN: its pooling alone, which leaves a full scan 150 spheres of 563,255."""
+
+    def initialise(self, volumes: Tensor) -> None:
+        pass
+
+    def forward(self, volumes: Tensor) -> Tensor:
+        volumes = volumes.transpose(0, 1).movedim(1, 4)
+        for _ in WIDTHS[1:]:
+            volumes = pool(volumes)
+        return volumes.movedim(4, 1).transpose(0, 1)
+
+
+class ScanClassifier(Classifier):
+    """Takes even harmonics up to ``order`` of signal / b0, shape (batch, harmonics, X, Y, Z)."""
+
+    recipe = Recipe(epochs=20, batch_size=8, rate=0.005)
+    sampling: Tensor
+    spreading: Tensor
+
+    def __init__(self, architecture: str, classes: int, order: int):
+        super().__init__()
+        if architecture not in ARCHITECTURES:
+            raise ValueError(f"{architecture!r} is not one of {', '.join(ARCHITECTURES)}.")
+        degree, network = ARCHITECTURES[architecture]
+        sampling, spreading = _shortcut(order, linear=degree != 2)
+        self.register_buffer("sampling", torch.from_numpy(sampling), persistent=False)
+        self.register_buffer("spreading", torch.from_numpy(spreading), persistent=False)
+        channels = WIDTHS[-1] if degree else 1
+        self.spatial = CKN(degree) if degree else _Pooling()
+        self.signal_norm = Norm(channels, axis=0, affine=False)
+        self.spherical = network(channels) if network else None
+        features = self.spherical.features if self.spherical else channels
+        self.feature_norm = Norm(features, axis=1, affine=False)
+        self.head = nn.Linear(features, classes)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def _volumes(self, scans: Tensor) -> Tensor:
+        values = self.sampling.to(scans.dtype) @ scans.flatten(2)
+        return values.view(-1, 1, *scans.shape[2:])
+
+    def signal(self, scans: Tensor) -> Tensor:
+        """What reaches the sphere, shape (channels, batch, positions, 192)."""
+        maps = self.spatial(self._volumes(scans)).flatten(2).unflatten(0, (len(scans), -1))
+        return maps.permute(2, 0, 3, 1) @ self.spreading.to(scans.dtype).T
+
+    def _features(self, signal: Tensor) -> Tensor:
+        spheres = self.signal_norm(signal).flatten(1, 2)
+        pooled = self.spherical(spheres) if self.spherical else spheres.mean(2).T
+        return pooled.unflatten(0, signal.shape[1:3]).mean(1)
+
+    def forward(self, scans: Tensor) -> Tensor:
+        return self.head(self.feature_norm(self._features(self.signal(scans))))
+
+    @torch.no_grad()
+    def initialise(self, batches: Iterable[Tensor]) -> None:
+        """Set the CKN's filters and every norm's statistics from a random sample of the scans."""
+        chosen = set(_some(sum(map(len, batches)), _START_SCANS).tolist())
+
+        def scans() -> Iterator[Tensor]:
+            every = (scan for batch in batches for scan in batch.split(1))
+            return (scan for row, scan in enumerate(every) if row in chosen)
+
+        some = [self._volumes(own)[_some(len(self.sampling), _START_DIRECTIONS)] for own in scans()]
+        self.spatial.initialise(torch.cat(some))
+        signals = [self.signal(scan) for scan in scans()]
+        spheres = torch.cat(signals, 1).flatten(1, 2)
+        self.signal_norm.initialise(spheres)
+        if self.spherical:
+            spheres = spheres[:, _some(spheres.shape[1], _START_SPHERES)]
+            self.spherical.initialise(self.signal_norm(spheres))
+        self.feature_norm.initialise(torch.cat([self._features(signal) for signal in signals]))
+
+
+def _some(count: int, most: int) -> Tensor:
+    return torch.randperm(count, device="cpu")[:most]
