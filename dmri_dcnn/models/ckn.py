@@ -4,7 +4,7 @@ Volumes go through the layers in packs, shape (packs, X, Y, Z, 4 volumes, channe
 of one block-diagonal convolution. Four to eight channels alone would leave vector units idle.
 """
 
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import torch
@@ -14,13 +14,14 @@ from torch.nn.functional import conv2d, conv3d, normalize, pad
 
 from dmri_dcnn.geometry.matfun import expm, logm
 from dmri_dcnn.models.norm import Norm, initialise_in_turn
+from dmri_dcnn.models.pieces import in_pieces
 
 WIDTHS = (1, 4, 4, 8, 8)
 ENERGY_FLOOR = 1e-6
 RIDGE = 1e-3
 
-_PACK = 4
-_VOXELS_AT_ONCE = 2**16
+PACK = 4
+_VOXELS_AT_ONCE = 2**20
 _PATCHES = 20_000
 # A square loses the sign of a centred channel. Around this offset it rises with the channel.
 _START_OFFSET = 2.0
@@ -83,19 +84,14 @@ class KernelLayer(nn.Module):
         gram = (filters @ filters.T).double() ** self.degree
         ridge = RIDGE * torch.eye(len(gram), device=gram.device, dtype=gram.dtype)
         whitening = expm(-logm(gram + ridge) / 2).to(packs.dtype)
-        kernel = torch.block_diag(*[filters] * _PACK).unflatten(1, (-1, 3, 3, 3))
+        kernel = torch.block_diag(*[filters] * PACK).unflatten(1, (-1, 3, 3, 3))
         kernel = kernel.contiguous(memory_format=torch.channels_last_3d)
-        mixing = torch.block_diag(*[whitening] * _PACK)
-        pieces = packs.split(max(1, _VOXELS_AT_ONCE // packs.shape[1:4].numel()))
-        pooled = [pool(self._respond(piece, kernel).flatten(4)) @ mixing for piece in pieces]
-        return torch.cat(pooled).unflatten(4, (_PACK, -1))
-
-    def _respond(self, packs: Tensor, kernel: Tensor) -> Tensor:
+        mixing = torch.block_diag(*[whitening] * PACK)
         products = conv3d(packs.flatten(4).movedim(4, 1), kernel, padding=1)
-        products = products.movedim(1, 4).unflatten(4, (_PACK, -1))
-        if self.degree == 1:
-            return products
-        return _SquareOverRoot.apply(products, _patch_energy(packs).clamp(min=ENERGY_FLOOR))
+        responses = products.movedim(1, 4).unflatten(4, (PACK, -1))
+        if self.degree == 2:
+            responses = _SquareOverRoot.apply(responses, _patch_energy(packs).clamp(ENERGY_FLOOR))
+        return (pool(responses.flatten(4)) @ mixing).unflatten(4, (PACK, -1))
 
 
 class _SquareOverRoot(torch.autograd.Function):
@@ -118,9 +114,14 @@ class _SquareOverRoot(torch.autograd.Function):
 
 
 def _packed(volumes: Tensor) -> Tensor:
-    if missing := -len(volumes) % _PACK:
+    """From (volumes, 1, X, Y, Z). The last volume is repeated to fill its pack."""
+    if missing := -len(volumes) % PACK:
         volumes = torch.cat([volumes, volumes[-1:].expand(missing, *volumes.shape[1:])])
-    return volumes.unflatten(0, (-1, _PACK)).permute(0, 3, 4, 5, 1, 2).contiguous()
+    return volumes.unflatten(0, (-1, PACK)).permute(0, 3, 4, 5, 1, 2).contiguous()
+
+
+def _packs_at_once(sides: torch.Size) -> int:
+    return max(1, _VOXELS_AT_ONCE // (PACK * sides.numel()))
 
 
 class CKN(nn.Module):
@@ -131,14 +132,36 @@ class CKN(nn.Module):
         if degree not in (1, 2):
             raise ValueError("The kernel's degree must be 1 or 2.")
         layers: list[nn.Module] = []
+        offset = _START_OFFSET if degree == 2 else 0.0
         for inputs, outputs in pairwise(WIDTHS):
-            layers.append(KernelLayer(inputs, outputs, degree))
-            layers.append(Norm(outputs, axis=-1, offset=_START_OFFSET * (degree - 1)))
-        self.layers = nn.Sequential(*layers[:-1])
+            # With the first norm frozen, the largest maps never exist for a whole batch at once.
+            norm = Norm(outputs, axis=-1, offset=offset, frozen=not layers)
+            layers += KernelLayer(inputs, outputs, degree), norm
+        self.front, self.back = nn.Sequential(*layers[:3]), nn.Sequential(*layers[3:-1])
 
     def initialise(self, volumes: Tensor) -> None:
-        initialise_in_turn(self.layers, _packed(volumes))
+        initialise_in_turn([*self.front, *self.back], _packed(volumes))
 
     def forward(self, volumes: Tensor) -> Tensor:
-        packs = self.layers(_packed(volumes))
-        return packs.permute(0, 4, 5, 1, 2, 3).flatten(0, 1)[: len(volumes)]
+        pieces = _packed(volumes).split(_packs_at_once(volumes.shape[2:]))
+        return self._finish(in_pieces(self.front, [(own,) for own in pieces]))[: len(volumes)]
+
+    def of_mixtures(self, scans: Tensor, weights: Tensor) -> Tensor:
+        """The same for weighted sums of each scan's volumes, which are formed a few at a time.
+
+        ``scans`` is (batch, basis, X, Y, Z) and ``weights`` is (sums, basis), where 4 divides
+        the number of sums. The result is (batch, sums, 8, X/16, Y/16, Z/16).
+        """
+
+        def front(some: Tensor, rows: Tensor) -> Tensor:
+            return self.front(_packed((rows @ some.flatten(2)).view(-1, 1, *some.shape[2:])))
+
+        at_once = PACK * _packs_at_once(scans.shape[2:])
+        pieces = product(scans.split(max(1, at_once // len(weights))), weights.split(at_once))
+        return self._finish(in_pieces(front, list(pieces))).unflatten(0, (len(scans), len(weights)))
+
+    def _finish(self, packs: Tensor) -> Tensor:
+        for layer in self.back:
+            size = len(packs) if isinstance(layer, Norm) else _packs_at_once(packs.shape[1:4])
+            packs = in_pieces(layer, [(own,) for own in packs.split(size)])
+        return packs.permute(0, 4, 5, 1, 2, 3).flatten(0, 1)

@@ -1,6 +1,7 @@
 """The six architectures of Cortés et al. (2023), Table 1: across voxels, then across directions."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from scipy.linalg import qr
 from torch import Tensor, nn
 
 from dmri_dcnn.geometry.healpix import PIXELS, harmonics, pixel_directions
-from dmri_dcnn.models.ckn import CKN, WIDTHS, pool
+from dmri_dcnn.models.ckn import CKN, PACK, WIDTHS, pool
 from dmri_dcnn.models.classifier import Classifier, Recipe
 from dmri_dcnn.models.deepsphere import DeepSphere
 from dmri_dcnn.models.gevnet import GEVNet
@@ -26,6 +27,7 @@ ARCHITECTURES: dict[str, tuple[int | None, type[GEVNet | DeepSphere] | None]] = 
 
 # What sets the start. Three directions of 32 scans take the memory of one whole scan.
 _START_SCANS, _START_DIRECTIONS, _START_SPHERES = 32, 3, 256
+_FEWEST_FOR_STATISTICS = 4
 
 
 def _shortcut(order: int, linear: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -37,29 +39,29 @@ def _shortcut(order: int, linear: bool) -> tuple[np.ndarray, np.ndarray]:
     directions = pixel_directions()
     basis = harmonics(directions, order)
     if linear:
-        chosen = basis[qr(basis.T, pivoting=True)[2][: basis.shape[1]]]
-        return chosen, basis @ np.linalg.inv(chosen)
+        count = -(-basis.shape[1] // PACK) * PACK
+        chosen = basis[qr(basis.T, pivoting=True)[2][:count]]
+        return chosen, basis @ np.linalg.pinv(chosen)
     half = PIXELS // 2
     return basis[:half], np.eye(half)[np.abs(directions @ directions[:half].T).argmax(1)]
 
 
-class _Pooling(nn.Module):
-    """In place of a CKN: its pooling alone, which leaves a full scan 150 spheres of 563,255."""
-
-    def initialise(self, volumes: Tensor) -> None:
-        pass
-
-    def forward(self, volumes: Tensor) -> Tensor:
-        volumes = volumes.transpose(0, 1).movedim(1, 4)
-        for _ in WIDTHS[1:]:
-            volumes = pool(volumes)
-        return volumes.movedim(4, 1).transpose(0, 1)
+def _pooled(scans: Tensor) -> Tensor:
+    """In place of a CKN, its pooling alone. That leaves a full scan 150 spheres of 563,255."""
+    volumes = scans.movedim(1, 4)
+    for _ in WIDTHS[1:]:
+        volumes = pool(volumes)
+    return volumes.movedim(4, 1)
 
 
 class ScanClassifier(Classifier):
-    """Takes even harmonics up to ``order`` of signal / b0, shape (batch, harmonics, X, Y, Z)."""
+    """Takes even harmonics up to ``order`` of signal / b0, shape (batch, harmonics, X, Y, Z).
 
-    recipe = Recipe(epochs=20, batch_size=8, rate=0.005)
+    In training mode, four or more scans that come together are normalised by their own statistics;
+    it learns poorly without that. Otherwise no scan's logits depend on the others.
+    """
+
+    recipe = Recipe(epochs=25, batch_size=8, rate=0.01)
     sampling: Tensor
     spreading: Tensor
 
@@ -72,7 +74,7 @@ class ScanClassifier(Classifier):
         self.register_buffer("sampling", torch.from_numpy(sampling), persistent=False)
         self.register_buffer("spreading", torch.from_numpy(spreading), persistent=False)
         channels = WIDTHS[-1] if degree else 1
-        self.spatial = CKN(degree) if degree else _Pooling()
+        self.spatial = CKN(degree) if degree else None
         self.signal_norm = Norm(channels, axis=0, affine=False)
         self.spherical = network(channels) if network else None
         features = self.spherical.features if self.spherical else channels
@@ -81,13 +83,13 @@ class ScanClassifier(Classifier):
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 
-    def _volumes(self, scans: Tensor) -> Tensor:
-        values = self.sampling.to(scans.dtype) @ scans.flatten(2)
-        return values.view(-1, 1, *scans.shape[2:])
-
     def signal(self, scans: Tensor) -> Tensor:
         """What reaches the sphere, shape (channels, batch, positions, 192)."""
-        maps = self.spatial(self._volumes(scans)).flatten(2).unflatten(0, (len(scans), -1))
+        sampling = self.sampling.to(scans.dtype)
+        if self.spatial:
+            maps = self.spatial.of_mixtures(scans, sampling).flatten(3)
+        else:
+            maps = (sampling @ torch.cat([*map(_pooled, scans.split(1))]).flatten(2))[:, :, None]
         return maps.permute(2, 0, 3, 1) @ self.spreading.to(scans.dtype).T
 
     def _features(self, signal: Tensor) -> Tensor:
@@ -96,7 +98,17 @@ class ScanClassifier(Classifier):
         return pooled.unflatten(0, signal.shape[1:3]).mean(1)
 
     def forward(self, scans: Tensor) -> Tensor:
-        return self.head(self.feature_norm(self._features(self.signal(scans))))
+        with self._stored_statistics(len(scans) < _FEWEST_FOR_STATISTICS):
+            return self.head(self.feature_norm(self._features(self.signal(scans))))
+
+    @contextmanager
+    def _stored_statistics(self, wanted: bool = True) -> Iterator[None]:
+        training = self.training
+        self.train(training and not wanted)
+        try:
+            yield
+        finally:
+            self.train(training)
 
     @torch.no_grad()
     def initialise(self, batches: Iterable[Tensor]) -> None:
@@ -107,15 +119,20 @@ class ScanClassifier(Classifier):
             every = (scan for batch in batches for scan in batch.split(1))
             return (scan for row, scan in enumerate(every) if row in chosen)
 
-        some = [self._volumes(own)[_some(len(self.sampling), _START_DIRECTIONS)] for own in scans()]
-        self.spatial.initialise(torch.cat(some))
-        signals = [self.signal(scan) for scan in scans()]
-        spheres = torch.cat(signals, 1).flatten(1, 2)
-        self.signal_norm.initialise(spheres)
-        if self.spherical:
-            spheres = spheres[:, _some(spheres.shape[1], _START_SPHERES)]
-            self.spherical.initialise(self.signal_norm(spheres))
-        self.feature_norm.initialise(torch.cat([self._features(signal) for signal in signals]))
+        with self._stored_statistics():
+            if self.spatial:
+                self.spatial.initialise(torch.cat([*map(self._some_volumes, scans())]))
+            signals = [self.signal(scan) for scan in scans()]
+            spheres = torch.cat(signals, 1).flatten(1, 2)
+            self.signal_norm.initialise(spheres)
+            if self.spherical:
+                spheres = spheres[:, _some(spheres.shape[1], _START_SPHERES)]
+                self.spherical.initialise(self.signal_norm(spheres))
+            self.feature_norm.initialise(torch.cat([*map(self._features, signals)]))
+
+    def _some_volumes(self, scan: Tensor) -> Tensor:
+        rows = self.sampling[_some(len(self.sampling), _START_DIRECTIONS)].to(scan.dtype)
+        return torch.tensordot(rows, scan[0], 1)[:, None]
 
 
 def _some(count: int, most: int) -> Tensor:

@@ -4,7 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from dmri_dcnn.geometry.healpix import quadrature_weights
-from dmri_dcnn.models.norm import initialise_in_turn
+from dmri_dcnn.models.norm import Norm, initialise_in_turn
+from dmri_dcnn.models.pieces import in_pieces
+
+_SPHERES_AT_ONCE = 50
 
 
 class SphereNetwork(nn.Module):
@@ -25,4 +28,8 @@ class SphereNetwork(nn.Module):
         initialise_in_turn(self.layers, signal[None])
 
     def forward(self, signal: Tensor) -> Tensor:
-        return (self.layers(signal[None])[0] @ self.weights.to(signal.dtype)).T
+        field = signal[None]
+        for layer in self.layers:
+            pieces = [field] if isinstance(layer, Norm) else field.split(_SPHERES_AT_ONCE, 2)
+            field = in_pieces(layer, [(piece,) for piece in pieces], 2)
+        return (field[0] @ self.weights.to(field.dtype)).T

@@ -121,11 +121,11 @@ class FieldNorm(Norm):
         super().__init__(channels, axis=1)
 
     def _moments(self, field: Tensor) -> tuple[Tensor, Tensor]:
-        variance, mean = super()._moments(field[:1])
-        return variance + field[1:].square().mean((0, 2, 3)), mean
+        mean, variance = super()._moments(field[:1])
+        return mean, variance + field[1:].square().mean((0, 2, 3))
 
     def forward(self, field: Tensor) -> Tensor:
-        scale, shift = self._scale_and_shift(field.ndim)
+        scale, shift = self._scale_and_shift(field)
         return torch.addcmul(torch.stack([shift, 0 * shift, 0 * shift]), field, scale)
 
 

@@ -1,0 +1,24 @@
+"""Bounded memory for a batch of full-size scans."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+
+def in_pieces(
+    function: Callable[..., Tensor], pieces: Sequence[tuple[Tensor, ...]], axis: int = 0
+) -> Tensor:
+    """The results for each tuple of arguments, joined along ``axis``.
+
+    Of several pieces nothing is kept for the backward pass, which computes each again in turn.
+    So ``function`` must not change any state.
+    """
+    if len(pieces) == 1:
+        return function(*pieces[0])
+    results = [
+        checkpoint(function, *piece, use_reentrant=False, preserve_rng_state=False)
+        for piece in pieces
+    ]
+    return torch.cat(results, axis)
