@@ -10,9 +10,10 @@ from dipy.core.gradients import gradient_table
 from dipy.data import get_fnames, get_sphere
 from dipy.io.image import load_nifti_data
 from dipy.reconst.shore import ShoreModel
+from threadpoolctl import threadpool_limits
 
 from benchmarks.cohorts import as_bundle, as_table, odf_sequences, tensor_sequences
-from benchmarks.timing import timed
+from benchmarks.timing import command_cost
 from dmri_dcnn.diffusion.gradients import make_gradients
 from dmri_dcnn.diffusion.odfs import OdfFitter, choose_model, directions, harmonics
 from dmri_dcnn.io.sequences import write_sequences
@@ -25,21 +26,26 @@ NODES = np.linspace(11, 73, 18).round().astype(int)
 
 
 def shore() -> None:
-    """Both sides build their matrices, fit 6,000 real voxels and evaluate 724 directions."""
+    """Both sides build their matrices, fit real voxels, and evaluate ODFs; by CPU time.
+
+    The 30,000 voxels are a seventh of a brain. We evaluate as bundle-seq does: in single
+    precision, on one of each opposite pair among DIPY's 724 directions.
+    """
     image, bval, bvec = get_fnames(name="small_101D")
-    signal = np.tile(load_nifti_data(image).reshape(-1, 102), (10, 1)).astype(float)
+    signal = np.tile(load_nifti_data(image).reshape(-1, 102), (50, 1)).astype(float)
     gradients = make_gradients(np.loadtxt(bval), np.loadtxt(bvec).T, b0_threshold=50)
     sphere = get_sphere(name="repulsion724")
-    began = time.perf_counter()
+    began = time.process_time()
     table = gradient_table(gradients.bvals, bvecs=gradients.directions)
     theirs = ShoreModel(table, radial_order=6, zeta=700).fit(signal).odf(sphere)
-    between = time.perf_counter()
+    between = time.process_time()
     coefficients = OdfFitter(choose_model(gradients), gradients).fit(signal.T)
-    ours = coefficients @ harmonics(sphere.vertices, 6).T
-    seconds = between - began, time.perf_counter() - between
+    ours = coefficients.astype(np.float32) @ harmonics(directions(), 6).T.astype(np.float32)
+    seconds = between - began, time.process_time() - between
+    difference = np.abs(np.tile(ours, 2) - theirs).max() / theirs.max()
     print(
         f"SHORE: DIPY {seconds[0]:.2f} s, ours {seconds[1]:.3f} s, {seconds[0] / seconds[1]:.0f}x; "
-        f"largest difference {np.abs(ours - theirs).max():.1e}",
+        f"largest difference {difference:.1e} of the peak",
         flush=True,
     )
 
@@ -66,14 +72,18 @@ def permtest() -> None:
         study = Study(folder, "tracula", folder / "absent", folder / "participants.csv")
         table.to_csv(study.participants, index_label="participant_id")
         write_study(study)
+        costs = []
         for data in ("tensor", "odf"):
             _store(study, data, list(table.index))
-            seconds, memory = timed(
-                "permtest", "--study", folder, "--group", "APOE", "--data", data
+            costs.append(
+                command_cost("permtest", "--study", folder, "--group", "APOE", "--data", data)
             )
-            print(f"{data}: {seconds:.1f} s, {memory:.1f} GB", flush=True)
+            print(f"| {data} | {costs[-1]} |", flush=True)
+    wall, cpu, _ = np.divide(costs[1], costs[0])
+    print(f"ODFs take {wall:.2f} times as long as tensors, and {cpu:.2f} times the CPU time.")
 
 
 if __name__ == "__main__":
-    shore()
+    with threadpool_limits(1):
+        shore()
     permtest()

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from benchmarks.cohorts import as_table
 from benchmarks.timing import Cost, command_cost
@@ -26,25 +27,31 @@ def simulate_subjects(folder: Path, protocol: Protocol, count: int, seed: int) -
     return sorted(write_cohort(folder, protocol, {"all": Group()}, count, seed).source.iterdir())
 
 
-def link_subjects(folder: Path, originals: list[Path], count: int) -> list[Path]:
-    """Write ``tracula/`` and ``participants.tsv``. Nothing is cached across subjects, so a link
-    costs each stage what a scan of its own would, but for the disk.
-
-    ``group`` differs between people and ``visit`` within the pairs that ``pair`` names.
-    """
+def participants(count: int) -> pd.DataFrame:
+    """Columns without any effect. ``visit`` differs within the pairs that ``pair`` names."""
     rng, numbers = np.random.default_rng(count), np.arange(count)
-    table = as_table(
+    return as_table(
         {
-            "group": rng.permutation(np.resize(["control", "patient"], count)),
+            "group": np.resize(["control", "control", "patient", "patient"], count),
+            "site": np.resize(["A", "B"], count),
             "age": rng.normal(64, 7, count).round(1),
             "sex": rng.choice(["F", "M"], count),
             "pair": numbers // 2,
             "visit": numbers % 2,
         }
     )
+
+
+def link_subjects(folder: Path, originals: list[Path], count: int) -> list[Path]:
+    """Write ``tracula/`` and ``participants.tsv``.
+
+    Nothing is cached across subjects, so but for the disk a link costs what its own scan would.
+    """
+    table = participants(count)
+    chosen = np.random.default_rng(0).permutation(count) % len(originals)
     links = [folder / "tracula" / name for name in table.index]
     links[0].parent.mkdir(parents=True)
-    for link, original in zip(links, rng.permutation(numbers % len(originals)), strict=True):
+    for link, original in zip(links, chosen, strict=True):
         link.symlink_to(originals[original])
     table.to_csv(folder / "participants.tsv", sep="\t", index_label="participant_id")
     return links

@@ -62,6 +62,18 @@ def harmonics(vectors: Array, order: int) -> Array:
     return shm.real_sh_tournier(order, sphere.theta, sphere.phi, legacy=False)[0]
 
 
+@cache
+def _to_stored(model: OdfModel) -> Array:
+    """From the coefficients of DIPY's model to the stored ones; the same for every scan."""
+    with _dipy_basis():
+        if model.name == "shore":
+            on_sphere = shore.shore_matrix_odf(model.order, _SHORE_ZETA, directions())
+        else:
+            sphere = Sphere(xyz=directions())
+            on_sphere = shm.real_sh_descoteaux(model.order, sphere.theta, sphere.phi)[0]
+    return np.linalg.pinv(harmonics(directions(), model.order)) @ on_sphere
+
+
 @contextmanager
 def _dipy_basis() -> Iterator[None]:
     """DIPY's models use its legacy basis inside and warn of it; none of that leaves this module."""
@@ -78,12 +90,12 @@ class OdfFitter:
             raise InputError(shortfall)
         self._unweighted = gradients.bvals == 0
         table = gradient_table(gradients.bvals, bvecs=gradients.directions, b0_threshold=0)
-        to_stored = np.linalg.pinv(harmonics(directions(), model.order))
+        to_stored = _to_stored(model)
         self._csa = None
         with _dipy_basis():
             if model.name == "csa":
                 self._csa = shm.CsaOdfModel(table, model.order)
-                self._matrix = to_stored @ self._csa.sampling_matrix(Sphere(xyz=directions()))
+                self._matrix = to_stored
                 self._signal_basis = np.ones((len(gradients.bvals), len(to_stored) + 1))
                 self._signal_basis[:, 1:] = 0
                 self._signal_basis[~self._unweighted, 1:] = self._csa.B
@@ -91,15 +103,14 @@ class OdfFitter:
                 basis = self._signal_basis = shore.shore_matrix(model.order, _SHORE_ZETA, table)
                 penalty = shore.n_shore(model.order) + shore.l_shore(model.order)
                 solver = np.linalg.solve(basis.T @ basis + _SHORE_PENALTY * penalty, basis.T)
-                on_sphere = shore.shore_matrix_odf(model.order, _SHORE_ZETA, directions())
-                self._matrix = to_stored @ on_sphere @ solver
+                self._matrix = to_stored @ solver
                 self._fitted_b0 = basis[self._unweighted][0] @ solver
 
     def fit(self, signal: Array) -> Array:
         """Coefficients (voxels, count) of a signal (volumes, voxels); zero where it is unusable."""
         usable = np.isfinite(signal).all(0) & (signal[self._unweighted].sum(0) > 0)
         coefficients = np.zeros((signal.shape[1], len(self._matrix)))
-        valid = signal[:, usable].astype(float)
+        valid = (signal if usable.all() else signal[:, usable]).astype(float, copy=False)
         if self._csa is None:
             b0 = self._fitted_b0 @ valid
             coefficients[usable] = (self._matrix @ valid / np.where(b0 > 0, b0, np.inf)).T

@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 
 def numbers_in(cells: pd.Series, path: Path) -> Array:
     try:
-        return cells.replace("", "nan").to_numpy(float)
+        return np.array([float(cell or "nan") for cell in np.asarray(cells, dtype=object)])
     except ValueError:
         # No profile holds thousands, so here every comma is a decimal mark.
         values = without_missing(cells).str.replace(",", ".").str.replace("\u2212", "-")

@@ -25,7 +25,8 @@ MISSING = (
 )
 
 _DELIMITERS = ("\t;,|", " ")
-_INVISIBLE = re.compile("[\0\ufeff\u200b]|\x1a\\s*$")
+_INVISIBLE, _END_OF_FILE = "\0\ufeff\u200b", re.compile("\x1a\\s*$")
+_FORMULA = re.compile(r"[=@]|[-+](?![\d.]*$)")
 _HEADER_WITHIN = 50
 
 IsHeader = Callable[[list[str]], bool]
@@ -56,7 +57,9 @@ def columns_by_role(columns: Iterable[str], names: Mapping[str, Sequence[str]]) 
 
 def _as_seen(text: str) -> str:
     """Names that look the same must be the same."""
-    return _INVISIBLE.sub("", text).replace("\u00a0", " ")
+    for invisible in _INVISIBLE:
+        text = text.replace(invisible, "")
+    return _END_OF_FILE.sub("", text).replace("\u00a0", " ")
 
 
 def _rows(path: Path, lines: list[str], first: int, delimiter: str) -> Iterator[list[str]]:
@@ -67,6 +70,9 @@ def _rows(path: Path, lines: list[str], first: int, delimiter: str) -> Iterator[
     yield header[:width]
     row: list[str] = []
     for row in reader:
+        if len(row) == width and delimiter != " ":
+            yield row
+            continue
         # Blanks cannot show which cell is empty.
         short = delimiter == " " and 0 < sum(map(bool, row)) < width
         if short or (len(row) > width and "".join(row[width:]).strip()):
@@ -88,7 +94,7 @@ def _text_cells(path: Path, is_header: IsHeader) -> tuple[pd.DataFrame, str] | N
         for number, delimiter in itertools.chain(*searches):
             cells = next(csv.reader([lines[number]], delimiter=delimiter, skipinitialspace=True))
             if is_header([plain(cell) for cell in cells]):
-                return pd.DataFrame(_rows(path, lines, number, delimiter), dtype=str), delimiter
+                return pd.DataFrame(_rows(path, lines, number, delimiter), dtype=object), delimiter
     except csv.Error as error:
         raise InputError(f"{path} is no table ({error}). Look for an unclosed quote.") from error
     return None
@@ -131,7 +137,9 @@ def read_table(path: Path, is_header: IsHeader, expected: str) -> pd.DataFrame:
         raise InputError(f"{path} has two columns named '{min(twice)}'. Rename one.")
     body = np.frompyfunc(str.strip, 1, 1)(cells.iloc[1:, named].to_numpy(object))
     # Tables joined end to end repeat their header.
-    kept = (body != "").any(1) & (body != np.array(names, dtype=object)).any(1)
+    kept = (body[:, 0] != "") & (body[:, 0] != names[0])
+    doubtful = body[~kept]
+    kept[~kept] = (doubtful != "").any(1) & (doubtful != np.array(names, dtype=object)).any(1)
     table = pd.DataFrame(body[kept], columns=names, dtype=str)
     if table.empty:
         raise InputError(f"{path} has a header but no rows. Export it again.")
@@ -172,25 +180,29 @@ def as_values(table: pd.DataFrame, delimiter: str) -> tuple[pd.DataFrame, dict[s
 
 def _inert(text: object) -> object:
     """A leading apostrophe stops a spreadsheet from running text as a formula."""
-    formula = isinstance(text, str) and re.match(r"[=@]|[-+](?![\d.]*$)", text)
+    formula = isinstance(text, str) and _FORMULA.match(text)
     return f"'{text}" if formula else text
+
+
+def _cells(column: pd.Series, digits: int) -> list[object]:
+    """pandas would take several Python calls to format each number."""
+    if column.dtype.kind == "f":
+        cells = np.frompyfunc(f"%.{digits}g".__mod__, 1, 1)(column.to_numpy(float))
+    else:
+        cells = np.frompyfunc(_inert, 1, 1)(column.to_numpy(object))
+    cells[column.isna().to_numpy()] = "n/a"
+    return cells.tolist()
 
 
 def write_long_table(path: Path, pieces: Iterable[pd.DataFrame], digits: int = 9) -> None:
     """Write rows piece by piece: with commas to a .csv, else with tabs; n/a for what is missing."""
     with new_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        delimiter = "," if path.suffix.lower() == ".csv" else "\t"
+        writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
         for index, piece in enumerate(pieces):
-            table = piece.rename(columns=_inert)
-            for name in table.select_dtypes(exclude=["number", "bool"]):
-                table[name] = table[name].map({text: _inert(text) for text in table[name].unique()})
-            table.to_csv(
-                file,
-                sep="," if path.suffix.lower() == ".csv" else "\t",
-                index=False,
-                header=index == 0,
-                na_rep="n/a",
-                float_format=f"%.{digits}g",
-            )
+            if index == 0:
+                writer.writerow(map(_inert, piece.columns))
+            writer.writerows(zip(*(_cells(own, digits) for _, own in piece.items()), strict=True))
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
