@@ -58,8 +58,6 @@ def scales_without(
         site_means((read_signal(paths[scan], "amplitudes") for scan in own) for own in people)
         for people in references.by_site(held_out).values()
     ]
-    if not np.logical_and.reduce([site.known for site in sites]).any():
-        raise InputError("The references' brains have no voxel in common. Check their masks.")
     return learn_scales(sites, resampled.space.template.spacing)
 
 

@@ -13,9 +13,14 @@ from scipy import ndimage
 
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.diffusion.volumes import Mask, MaskedSignal
+from dmri_dcnn.errors import InputError
 from dmri_dcnn.geometry.healpix import harmonic_degrees
 
+_NESTED_TRENDS = (1, 4, 7)
 _WIDTHS_MM = (16, 6, 2, 0)
+_TISSUE_CONTRAST = 2
+_EXTREME = 4
+_LEAST_TRUST = 0.5
 _MOST_SCALING = 3
 
 
@@ -39,7 +44,7 @@ def rescale(signal: MaskedSignal, scales: NDArray, order: int) -> MaskedSignal:
 
 @dataclass(frozen=True)
 class SiteMeans:
-    """Amplitudes (degrees, X, Y, Z) of a site's references, where both halves of them have data.
+    """RISH features (degrees, X, Y, Z) of a site's references, where both halves of them have data.
 
     ``error`` is the scaled difference between the halves, which is as large as the mean's error.
     """
@@ -56,7 +61,7 @@ def site_means(people: Iterable[Iterable[MaskedSignal]]) -> SiteMeans:
     for index, scans in enumerate(people):
         total, seen = np.float32(0), np.float32(0)
         for scan in scans:
-            total, seen = total + scan.dense(), seen + scan.mask
+            total, seen = total + scan.dense() ** 2, seen + scan.mask
         sums[index % 2] += total / np.maximum(seen, 1)
         counts[index % 2] += np.minimum(seen, 1)
     first, second = (own / np.maximum(count, 1) for own, count in zip(sums, counts, strict=True))
@@ -64,13 +69,49 @@ def site_means(people: Iterable[Iterable[MaskedSignal]]) -> SiteMeans:
     return SiteMeans(sum(sums) / both, (first - second) * np.sqrt(product) / both, product > 0)
 
 
-def _relative_layers(difference: Array, levels: Sequence[Array], sigmas: Sequence[Array]) -> Array:
-    """A relative difference as its mean, and the detail that each narrower kernel adds to it."""
-    views = [np.full_like(difference, difference.sum() / max(levels[-1].sum(), 1e-12))]
-    for level, sigma in zip(levels, sigmas, strict=True):
-        smooth = ndimage.gaussian_filter(difference, sigma, mode="constant", truncate=3)
-        views.append(np.divide(smooth, level, out=views[-1].copy(), where=level > 1e-12))
-    return np.diff(views, axis=0, prepend=np.float32(0))
+def _trends(mean_signal: Array, error: Array, known: Mask) -> Array:
+    """Maps (7, X, Y, Z): a constant, a cubic in the kind of tissue, and a slope along each axis.
+
+    A scanner changes fluid and white matter by different factors, which no smoothing can follow.
+    """
+    logs = np.log(mean_signal[known].clip(1e-12))
+    tissue = np.zeros(known.shape, np.float32)
+    # Where tissues hardly differ, this would be a map of the references' noise.
+    if logs.std() > _TISSUE_CONTRAST * np.sqrt(np.square(error[known] / np.exp(logs)).mean()):
+        tissue[known] = ((logs - logs.mean()) / logs.std()).clip(-_EXTREME, _EXTREME)
+    places = np.meshgrid(*(np.linspace(-1, 1, size) for size in known.shape), indexing="ij")
+    return np.stack([*(tissue**power for power in range(4)), *places], dtype=np.float32)
+
+
+class _Layers:
+    """Splits a difference, relative to ``level``, into what each finer model of it adds."""
+
+    def __init__(self, level: Array, trends: Array, known: Mask, spacing: Array) -> None:
+        self._level, self._trends, self._known = level, trends, known
+        self._inside = trends[:, known].astype(float)
+        self._gram = (self._inside * level[known]) @ self._inside.T
+        self._sigmas = [width / spacing for width in _WIDTHS_MM]
+        self._levels = self._smoothed(level)
+
+    def _smoothed(self, volume: Array) -> list[Array]:
+        return [
+            ndimage.gaussian_filter(volume, sigma, mode="constant", truncate=3)
+            for sigma in self._sigmas
+        ]
+
+    def __call__(self, difference: Array) -> Array:
+        moments, views = self._inside @ difference[self._known], []
+        for count in _NESTED_TRENDS:
+            weights = np.linalg.lstsq(self._gram[:count, :count], moments[:count], rcond=1e-9)[0]
+            views.append(np.tensordot(weights.astype(np.float32), self._trends[:count], 1))
+        trend, detail = views[-1], np.zeros_like(views[-1])
+        rests = self._smoothed(difference - trend * self._level)
+        for rest, level in zip(rests, self._levels, strict=True):
+            views.append(trend + np.divide(rest, level, out=detail, where=level > 1e-12))
+        return np.diff(views, axis=0, prepend=np.float32(0))
+
+    def power(self, layers: Array) -> Array:
+        return np.square(layers[:, self._known]).mean(1)
 
 
 def learn_scales(sites: Sequence[SiteMeans], spacing: Array) -> NDArray[np.float16]:
@@ -81,26 +122,22 @@ def learn_scales(sites: Sequence[SiteMeans], spacing: Array) -> NDArray[np.float
     and each is shrunk by the share of it that the two halves of the references do not agree on.
     """
     known = np.logical_and.reduce([site.known for site in sites])
-    sigmas = [width / spacing for width in _WIDTHS_MM]
-    scales = np.empty((len(sites), *sites[0].mean.shape), np.float16)
-    for degree in range(scales.shape[1]):
-        means = np.stack([site.mean[degree] * known for site in sites])
-        errors = np.stack([site.error[degree] * known for site in sites])
-        target = means.mean(0)
-        levels = [
-            ndimage.gaussian_filter(target, own, mode="constant", truncate=3) for own in sigmas
-        ]
-        noise = np.stack([_power(_relative_layers(own, levels, sigmas), known) for own in errors])
-        for index, mean in enumerate(means):
-            layers = _relative_layers(mean - target, levels, sigmas)
-            # Each site's error enters the difference from the mean of the sites with this weight.
-            share = (np.eye(len(sites))[index] - 1 / len(sites)) ** 2
-            trust = (1 - share @ noise / np.maximum(_power(layers, known), 1e-20)).clip(0, 1)
+    if not known.any():
+        raise InputError("The references' brains have no voxel in common. Check their masks.")
+    target = sum(site.mean for site in sites) * known / len(sites)
+    trends = _trends(target[0], sum(site.error[0] for site in sites) / len(sites), known)
+    # With these weights, each site's error enters a site's difference from the mean of the sites.
+    shares = (np.eye(len(sites)) - 1 / len(sites)) ** 2
+    scales = np.empty((len(sites), *target.shape), np.float16)
+    for degree, level in enumerate(target):
+        split = _Layers(level, trends, known, spacing)
+        noises = shares @ [split.power(split(site.error[degree] * known)) for site in sites]
+        for index, (site, noise) in enumerate(zip(sites, noises, strict=True)):
+            layers = split(site.mean[degree] * known - level)
+            trust = 1 - noise / np.maximum(split.power(layers), 1e-20)
+            # The noise is itself estimated, so a little trust comes about by chance.
+            trust[trust < _LEAST_TRUST] = 0
             trust[0] = 1
             ratio = 1 + np.tensordot(trust, layers, 1)
-            scales[index, degree] = 1 / ratio.clip(1 / _MOST_SCALING, _MOST_SCALING)
+            scales[index, degree] = ratio.clip(_MOST_SCALING**-2, _MOST_SCALING**2) ** -0.5
     return scales
-
-
-def _power(layers: Array, known: Mask) -> Array:
-    return np.square(layers[:, known]).mean(1)

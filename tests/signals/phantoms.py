@@ -5,8 +5,14 @@ from dataclasses import dataclass, field
 import nibabel as nib
 import numpy as np
 import pandas as pd
+from dipy.core.gradients import gradient_table
+from dipy.reconst.dti import TensorModel
 from scipy.spatial.transform import Rotation
 
+from dmri_dcnn.geometry.healpix import harmonics, pixel_directions
+from dmri_dcnn.io.dwi import DwiFiles
+from dmri_dcnn.io.study import read_study
+from dmri_dcnn.pipelines.signals import open_signals
 from tests.support import command
 
 RADII = np.array([62.0, 78.0, 54.0])
@@ -111,3 +117,39 @@ def start_study(folder, people, masks=True):
     inputs = "--manifest", folder / "manifest.tsv", "--participants", folder / "participants.tsv"
     command("init", folder / "study", *inputs, "--force")
     return folder / "study"
+
+
+def files_of(folder, mask=True):
+    return DwiFiles(
+        *(folder / name for name in ("dwi.nii", "bval", "bvec", "mask.nii")[: 3 + mask])
+    )
+
+
+def resample(study, *options, status=0):
+    return command("resample-healpix", "--study", study, "--jobs", 1, *options, status=status)
+
+
+def resample_one(files, out, *options, status=0):
+    named = [word for role, path in files.paths.items() for word in (f"--{role}", path)]
+    return command("resample-healpix", *named, "--out", out, *options, status=status)
+
+
+def signals_of(study):
+    return open_signals(read_study(study), 1)
+
+
+def principal_directions(ratios, directions):
+    """And FA, of tensors that DIPY fits to attenuations (voxels, directions)."""
+    table = gradient_table(np.r_[0, [1000] * len(directions)], bvecs=np.r_[[[0, 0, 0]], directions])
+    fit = TensorModel(table, fit_method="OLS").fit(np.c_[np.ones(len(ratios)), ratios.clip(0.01)])
+    return fit.evecs[..., 0], fit.fa
+
+
+def stored_directions(coefficients, order):
+    """`principal_directions` of stored coefficients (harmonics, voxels)."""
+    pixels = pixel_directions()[:96]
+    return principal_directions((harmonics(pixels, order) @ coefficients).T, pixels)
+
+
+def degrees_apart(one, other):
+    return np.degrees(np.arccos(np.abs((one * other).sum(-1)).clip(0, 1)))
