@@ -31,7 +31,7 @@ BEST_PATH = "path.map.txt"
 
 Streamlines = tuple[Array, NDArray[np.intp]]
 
-_DAMAGE = (
+_DAMAGE: tuple[Any, ...] = (
     *(OSError, EOFError, MemoryError, ValueError, TypeError, LookupError),
     *(struct.error, zlib.error, isal_zlib.error, zipfile.BadZipFile, DataError, HeaderError),
 )
@@ -123,7 +123,7 @@ def _stored_trk(path: Path, header: dict[str, Any]) -> Streamlines:
 
     Each record is a number of points, those points with their scalars, and its properties.
     """
-    with Opener(path) as file:
+    with Opener(str(path)) as file:
         body = file.read()[nib.streamlines.TrkFile.HEADER_SIZE :]
     words = np.frombuffer(body, f"{header['endianness']}i4", len(body) // 4)
     words = words.astype(np.int32, copy=False)
