@@ -1,7 +1,7 @@
 """Every command on a small and a large input: wall time, CPU time and peak memory.
 
 Commands run in order, so each does only its own stage; ``run`` finds nothing left to fit or test.
-Scan classifiers train for one epoch.
+The scan classifier is meant for a GPU, so here it gets 6 mm voxels and one epoch.
 """
 
 import argparse
@@ -33,7 +33,7 @@ _FOR_SCANS = (
     "train --group group --model dcnn --out STUDY/dcnn",
     "predict STUDY/dcnn --out STUDY/dcnn.tsv",
     "evaluate --group group --model dcnn --repeats 1",
-    "resample-healpix",
+    "resample-healpix --voxel-size 6",
     "harmonize --site site --group group --reference control",
     "train --group group --model ckn2+gevnet --epochs 1 --out STUDY/gevnet",
     "predict STUDY/gevnet --out STUDY/gevnet.tsv",
