@@ -101,8 +101,9 @@ class BundleWork:
     def plan(self) -> RefitPlan:
         part = self._part()
         manifold = describe(self._bundle(part), self.settings.geometry).manifold
+        batched = manifold.flat and self.settings.model == "dcnn"
         return plan_refits(
-            part.model, self._chunks(part), steps=self.settings.steps, batched=manifold.flat
+            part.model, self._chunks(part), steps=self.settings.steps, batched=batched
         )
 
     def seconds_per_refit(self) -> float:

@@ -42,8 +42,8 @@ def plan_refits(
 ) -> RefitPlan:
     """Relabellings that form the same groups are refitted once, so that they tie exactly.
 
-    Where refits are ``batched``, as in flat geometries, a chunk is one range. Elsewhere each
-    takes minutes, and ranges are short.
+    Where refits are ``batched``, as the DCNN's are in flat geometries, a chunk is one range.
+    Elsewhere each takes minutes, and ranges are short.
     """
     places: dict[frozenset[bytes], int] = {}
     sources: list[int] = []
