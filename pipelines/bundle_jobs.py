@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from dmri_dcnn.diffusion.sequences import BundleSequences
 from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.arrays import open_arrays, write_arrays
 from dmri_dcnn.io.content import content_key, program_key
 from dmri_dcnn.io.provenance import Record
-from dmri_dcnn.io.results import read_arrays, write_arrays
 from dmri_dcnn.io.study import file_name
 from dmri_dcnn.pipelines.bundle_test import BundleTest
 from dmri_dcnn.pipelines.description import describe
@@ -31,7 +31,7 @@ from dmri_dcnn.training.devices import resolve_device
 
 SEQUENCES_CHANGED = "The study's sequences changed during the test. Run it again."
 
-_STATISTICS = "statistics.npz"
+_STATISTICS = "statistics.safetensors"
 _LONGEST_STEM = 60
 
 
@@ -208,7 +208,8 @@ class BundleJobs:
         """The result of `test`, or why the bundle cannot be tested."""
         if "note" in record:
             return record["note"]
-        nulls = read_arrays(self._folder / _STATISTICS)
+        with open_arrays(self._folder / _STATISTICS) as file:
+            nulls = {name: file.get_tensor(name) for name in sorted(file.keys())}
         at_nodes = nulls.pop("at_nodes")
         nodes = pd.DataFrame({"bundle": self.work.name, **record["nodes"]})
         return Tested(record["row"], nodes, nulls, at_nodes)

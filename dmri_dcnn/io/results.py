@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
@@ -40,18 +39,6 @@ class StoredResults:
     nulls: dict[str, dict[str, Array]]
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    np.savez(path, allow_pickle=False, **arrays)
-
-
-def read_arrays(path: Path) -> dict[str, Array]:
-    try:
-        with np.load(path) as stored:
-            return dict(stored)
-    except (BadZipFile, ValueError) as error:
-        raise InputError(f"{path} is damaged. Delete it, to have it made again.") from error
-
-
 def _intact_record(folder: Path) -> Record | None:
     record = read_record(folder / _RECORD)
     digests = record.get("digests", {}) if record else {}
@@ -85,7 +72,7 @@ def write_results(
                 test: np.array([own.get(name, absent) for name in bundles])
                 for test, own in nulls.items()
             }
-            write_arrays(draft / "null.npz", {"bundles": np.array(bundles)} | arrays)
+            np.savez(draft / "null.npz", allow_pickle=False, bundles=np.array(bundles), **arrays)
             files = sorted(draft.iterdir())
             digests = {file.name: fingerprint(file)["sha256"] for file in files}
             write_record(
@@ -130,7 +117,8 @@ def read_results(folder: Path) -> StoredResults:
         raise InputError(
             f"The files in {folder} are not as this release's permtest writes them. Run it again."
         )
-    stored = read_arrays(folder / "null.npz")
+    with np.load(folder / "null.npz") as file:
+        stored = dict(file)
     bundles = stored.pop("bundles").tolist()
     nulls = {
         test: {
