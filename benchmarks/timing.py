@@ -1,10 +1,12 @@
 """Time the installed command, and other programs."""
 
-import resource
+import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -23,24 +25,26 @@ class Cost(NamedTuple):
         return f"{self.seconds:.1f} s | {self.cpu_seconds:.1f} s | {self.gigabytes:.2f} GB"
 
 
-def _children_cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+def _resident_bytes(pid: int) -> int:
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        return sum(own.memory_info().rss for own in (process, *process.children(recursive=True)))
+    return 0
 
 
 def program_cost(words: Sequence[object]) -> Cost:
     """Messages are shown only if the program fails."""
-    began, cpu_before, peak = time.perf_counter(), _children_cpu_seconds(), 0
-    process = psutil.Popen([*map(str, words)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-    while process.returncode is None:
-        with suppress(psutil.NoSuchProcess):
-            family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(member.memory_info().rss for member in family))
-        with suppress(subprocess.TimeoutExpired):
-            messages = process.communicate(timeout=0.1)[1]
-    if process.returncode:
-        raise SystemExit(f"{' '.join(map(str, words))} failed:\n{messages.decode()}")
-    return Cost(time.perf_counter() - began, _children_cpu_seconds() - cpu_before, peak / 1e9)
+    with tempfile.TemporaryFile("w+") as messages, ThreadPoolExecutor(1) as waiter:
+        began, peak = time.perf_counter(), 0
+        process = subprocess.Popen([*map(str, words)], stdout=subprocess.DEVNULL, stderr=messages)
+        ending = waiter.submit(lambda: (*os.wait4(process.pid, 0), time.perf_counter()))
+        while not wait([ending], 0.1).done:
+            peak = max(peak, _resident_bytes(process.pid))
+        _, process.returncode, usage, ended = ending.result()
+        if process.returncode:
+            messages.seek(0)
+            raise SystemExit(f"{' '.join(map(str, words))} failed:\n{messages.read()}")
+    return Cost(ended - began, usage.ru_utime + usage.ru_stime, peak / 1e9)
 
 
 def command_cost(*arguments: object) -> Cost:

@@ -23,9 +23,11 @@ from dmri_dcnn.pipelines.remembered import recall, remember
 from dmri_dcnn.pipelines.resample_study import Resampled
 from dmri_dcnn.pipelines.signal_settings import HarmonizeSettings
 from dmri_dcnn.pipelines.stage import RECORD, Job
+from dmri_dcnn.stats.columns import AGE
 
 STAGE, SCALES, SUMMARY = "harmonization", "scales.nii.gz", "summary.tsv"
 _ADVISED = 16
+_MOST_YEARS_APART = 5
 
 log = logging.getLogger(__name__)
 
@@ -95,6 +97,19 @@ def _store(resampled: Resampled, references: References, out: Path) -> Record:
     }
 
 
+def _warn_of_ages(table: pd.DataFrame, references: References) -> None:
+    for name in filter(lambda name: AGE.search(name.lower()), table):
+        ages = pd.to_numeric(table.loc[references.scans, name], errors="coerce")
+        means = ages.groupby(references.site_of).mean()
+        if means.max() - means.min() > _MOST_YEARS_APART:
+            log.warning(
+                "The references' mean %s differs between sites (%s), which will pass for a site "
+                "effect. Name matched ones with --reference-ids.",
+                name,
+                listing([f"{mean:.0f} at {site}" for site, mean in means.items()]),
+            )
+
+
 def harmonize_study(resampled: Resampled, settings: HarmonizeSettings, *, force: bool) -> None:
     """Check and remember the references. The maps written here are for the user to inspect."""
     references, folder = _references(resampled, settings), resampled.study.folder / STAGE
@@ -116,6 +131,7 @@ def harmonize_study(resampled: Resampled, settings: HarmonizeSettings, *, force:
             _ADVISED,
             listing(few),
         )
+    _warn_of_ages(resampled.cohort.participants.table, references)
     for degree, before, after in record["spread"]:
         log.info(
             "Degree %d: the references' mean RISH differs between sites by %.1f%%, and by %.1f%% "

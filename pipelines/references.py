@@ -61,7 +61,7 @@ def match_level(name: str, levels: Sequence[str]) -> str | None:
 def _counts(people: pd.DataFrame) -> str:
     """Of a table with a row for each site, and a column for each diagnosis."""
     return "; ".join(
-        f"{site} has {', '.join(f'{count} {level}' for level, count in row.items() if count)}"
+        f"{site} has {listing([f'{count} {level}' for level, count in row.items() if count])}"
         for site, row in people.iterrows()
     )
 

@@ -1,7 +1,7 @@
 """Bring one raw scan onto a template, as harmonics. Studies and trained models share this."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import median_low
@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import polar
 
 from dmri_dcnn.diffusion.gradients import Gradients
-from dmri_dcnn.diffusion.registration import agreement, dice, register
+from dmri_dcnn.diffusion.registration import LEAST_OVERLAP, check_transform, dice, register
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.diffusion.signal import (
     attenuations,
@@ -23,10 +23,13 @@ from dmri_dcnn.diffusion.volumes import Mask, MaskedSignal, Volume, find_brain, 
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.dwi import DwiFiles, read_gradients
 from dmri_dcnn.io.images import Grid, read_mask, read_voxels
+from dmri_dcnn.io.listing import listing
 from dmri_dcnn.io.provenance import Record
 from dmri_dcnn.io.transforms import read_transform
 from dmri_dcnn.pipelines.settings import GradientSettings
 from dmri_dcnn.pipelines.signal_settings import ResampleSettings
+
+_USUAL_COVERAGE, _USUAL_LIKENESS = 0.9, 0.7
 
 log = logging.getLogger(__name__)
 
@@ -95,20 +98,18 @@ class Shell:
         return Volume(values, self.grid.affine)
 
 
-def shell_gradients(
-    files: DwiFiles, settings: GradientSettings, shell: float | None, order: int | None = None
-) -> tuple[Gradients, Grid]:
-    """The table of b=0 and one shell, which is checked to be enough for ``order``."""
-    gradients, grid = read_gradients(
-        files, b0_threshold=settings.b0_threshold, scale_b=settings.scale_b
-    )
+def read_acquisition(files: DwiFiles, settings: GradientSettings) -> tuple[Gradients, Grid]:
+    return read_gradients(files, b0_threshold=settings.b0_threshold, scale_b=settings.scale_b)
+
+
+def shell_for(recipe: Recipe, gradients: Gradients, files: DwiFiles) -> Gradients:
+    """The table of b=0 and the recipe's shell, which is checked to be enough for its order."""
     try:
-        gradients = select_shell(gradients, shell)
-        if order:
-            require_order(gradients, order)
+        gradients = select_shell(gradients, recipe.shell)
+        require_order(gradients, recipe.order)
     except InputError as error:
-        raise InputError(f"{files.bval}: {error}") from error
-    return gradients, grid
+        raise InputError(f"{files.dwi}: {error}") from error
+    return gradients
 
 
 def common_recipe(tables: Sequence[Gradients], settings: ResampleSettings) -> Recipe:
@@ -140,11 +141,12 @@ def describe_recipe(recipe: Recipe, settings: ResampleSettings) -> None:
 
 def read_shell(files: DwiFiles, recipe: Recipe, *, brain_only: bool) -> Shell:
     """With ``brain_only``, a scan that has no mask gets one."""
-    gradients, grid = shell_gradients(files, recipe, recipe.shell, recipe.order)
+    acquired, grid = read_acquisition(files, recipe)
+    gradients = shell_for(recipe, acquired, files)
     mask = np.zeros(grid.shape, bool)
     mask[np.unravel_index(read_mask(files.mask, grid), grid.shape, order="F")] = True
     voxels = np.ravel_multi_index(np.nonzero(mask), grid.shape, order="F")
-    signal = read_voxels(files.dwi, voxels)[gradients.volumes]
+    signal = read_voxels(files.dwi, voxels, gradients.volumes)
     weighted = gradients.bvals > 0
     if brain_only and not files.mask:
         mean = np.nan_to_num(signal[weighted].mean(0), posinf=0, neginf=0)
@@ -168,12 +170,13 @@ def _place(files: DwiFiles, shell: Shell, space: Space, given: Path | None) -> t
     """The transform from the template's world to the scan's, and measures of its fit."""
     if given and space.transform_format:
         transform = read_transform(given, space.transform_format, shell.grid, space.source)
-        fit = agreement(space.template, shell.anatomy, transform)
-        if fit.fault:
+        try:
+            fit = check_transform(space.template, shell.anatomy, transform)
+        except InputError as error:
             raise InputError(
-                f"{given} does not put {files.dwi} on the template: {fit.fault}. Check "
+                f"{given} does not put {files.dwi} on the template: {error}. Check "
                 f"--transform-format, and that the scan was the moving image."
-            )
+            ) from error
         return transform, asdict(fit)
     try:
         transform, fit = register(space.template, shell.anatomy)
@@ -208,8 +211,34 @@ def resample_scan(
     signal = MaskedSignal(fit_harmonics(shell.ratios, directions, recipe.order), shell.mask)
     if space:
         signal, _ = resample(signal, to_scan, space.template.values.shape)
+        if space.aligned:
+            usual = space.template.values >= 0.5
+            if not files.mask:
+                signal = MaskedSignal(
+                    signal.coefficients[:, usual[signal.mask]], signal.mask & usual
+                )
+            elif not usual.all():
+                summary["overlap"] = dice(signal.mask, usual)
         if not signal.mask.any():
             raise InputError(f"{files.dwi} has no signal where the others have. Check its mask.")
-        if space.aligned and files.mask:
-            summary["overlap"] = dice(signal.mask, space.template.values >= 0.5)
     return signal, summary | {"voxels": int(signal.mask.sum())}
+
+
+def warn_of_poor_fits(summaries: Mapping[str, Record]) -> None:
+    """Of scans that can be used, but that a classifier could tell from the others."""
+    likenesses = [own["likeness"] for own in summaries.values() if own.get("likeness")]
+    doubts = {
+        "overlap": (LEAST_OVERLAP, "The mask is unlike the others, so check the alignment of"),
+        "coverage": (_USUAL_COVERAGE, "Over a tenth of the brain is outside the field of view of"),
+        "likeness": (
+            _USUAL_LIKENESS * median_low(likenesses or [0]),
+            "The template fits far worse than it does the others, so check the registration of",
+        ),
+    }
+    for measure, (least, text) in doubts.items():
+        if names := [
+            name
+            for name, own in summaries.items()
+            if own.get(measure) is not None and own[measure] < least
+        ]:
+            log.warning("%s: %s.", text, listing(names))

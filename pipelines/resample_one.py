@@ -19,8 +19,9 @@ from dmri_dcnn.pipelines.resample import (
     Recipe,
     common_recipe,
     describe_recipe,
+    read_acquisition,
     resample_scan,
-    shell_gradients,
+    warn_of_poor_fits,
 )
 from dmri_dcnn.pipelines.signal_settings import ResampleSettings
 from dmri_dcnn.pipelines.stage import Job
@@ -34,7 +35,7 @@ def _write_pixels(
     space = template.given_space(Path(settings.template), settings) if settings.template else None
     given = Path(settings.transform) if settings.transform else None
     signal, summary = resample_scan(files, recipe, space, given)
-    grid = space.template if space else shell_gradients(files, recipe, recipe.shell)[1]
+    grid = space.template if space else read_acquisition(files, recipe)[1]
     volumes = (
         MaskedSignal(row[None] @ signal.coefficients, signal.mask).dense()[0]
         for row in harmonics(pixel_directions(), recipe.order).astype(np.float32)
@@ -49,11 +50,12 @@ def resample_one(files: DwiFiles, settings: ResampleSettings, out: Path, *, forc
     inputs = files.paths | {role: Path(path) for role, path in given.items() if path}
     if out.exists() and any(path.exists() and out.samefile(path) for path in inputs.values()):
         raise InputError(f"{out} is one of the inputs. Give --out another name.")
-    recipe = common_recipe([shell_gradients(files, settings, settings.shell)[0]], settings)
+    recipe = common_recipe([read_acquisition(files, settings)[0]], settings)
     options = asdict(settings) | asdict(recipe) | files.options
     work = partial(_write_pixels, files, recipe, settings, out.name)
     record = Job(out.parent, options, inputs, work, f"{out.name}.json").result(force=force)
     describe_recipe(recipe, settings)
+    warn_of_poor_fits({str(files.dwi): record})
     log.info(
         "%d voxels have a signal; %d are unusable.", record["voxels"], record["unusable_voxels"]
     )

@@ -2,25 +2,23 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from dmri_dcnn.diffusion.registration import LEAST_OVERLAP
 from dmri_dcnn.diffusion.rish import amplitudes
 from dmri_dcnn.diffusion.volumes import MaskedSignal
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.dwi import DwiFiles, read_gradients
-from dmri_dcnn.io.images import write_image
+from dmri_dcnn.io.dwi import DwiFiles
+from dmri_dcnn.io.images import Grid, write_image
 from dmri_dcnn.io.listing import listing
-from dmri_dcnn.io.provenance import Record, fingerprint
+from dmri_dcnn.io.provenance import Record
 from dmri_dcnn.io.signals import write_signal
 from dmri_dcnn.io.study import Study
 from dmri_dcnn.io.tables import write_table
-from dmri_dcnn.pipelines import template
 from dmri_dcnn.pipelines.cohort import Cohort, open_cohort
 from dmri_dcnn.pipelines.remembered import recall, remember
 from dmri_dcnn.pipelines.resample import (
@@ -28,11 +26,15 @@ from dmri_dcnn.pipelines.resample import (
     Space,
     common_recipe,
     describe_recipe,
+    read_acquisition,
     resample_scan,
-    shell_gradients,
+    shell_for,
+    warn_of_poor_fits,
 )
+from dmri_dcnn.pipelines.sharing import stop_if_shard
 from dmri_dcnn.pipelines.signal_settings import SCAN_PLACEHOLDER, ResampleSettings
 from dmri_dcnn.pipelines.stage import Job, run_stage
+from dmri_dcnn.pipelines.template import make_space, read_space, template_path
 
 STAGE, SIGNAL, MEAN, QUALITY = "signals", "signal.npz", "mean.nii.gz", "resampling.tsv"
 _MEASURES = (
@@ -44,7 +46,6 @@ _MEASURES = (
     "coverage",
     "stretch",
 )
-_USUAL_COVERAGE = 0.9
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +69,7 @@ class Resampled:
 def _store(
     files: DwiFiles, recipe: Recipe, folder: Path, described: Record, given: Path | None, out: Path
 ) -> Record:
-    space = template.read_space(folder, described)
+    space = read_space(folder, described)
     signal, summary = resample_scan(files, recipe, space, given)
     write_signal(out / SIGNAL, signal, amplitudes(signal, recipe.order))
     mean = MaskedSignal(signal.coefficients[:1] / np.sqrt(4 * np.pi), signal.mask)
@@ -83,6 +84,42 @@ def _report(failures: Mapping[str, str], *, any_left: bool) -> None:
         raise InputError("No scan could be resampled.")
 
 
+def _readable(
+    cohort: Cohort, settings: ResampleSettings
+) -> tuple[Recipe, dict[str, DwiFiles], dict[str, Grid], dict[str, str]]:
+    """The recipe; the files and grids of the scans that allow it; and the others' faults."""
+    files = {scan.id: scan.files for scan in cohort.scans if scan.files}
+    lacking = (scan.id for scan in cohort.scans if not scan.files)
+    failures = dict.fromkeys(lacking, "Resampling needs its dwi. Add that to the manifest.")
+    tables, grids = {}, {}
+    for scan, own in files.items():
+        try:
+            tables[scan], grids[scan] = read_acquisition(own, settings)
+        except InputError as error:
+            failures[scan] = str(error)
+    if not tables:
+        _report(failures, any_left=False)
+    recipe = common_recipe(list(tables.values()), settings)
+    for scan, table in tables.items():
+        try:
+            shell_for(recipe, table, files[scan])
+        except InputError as error:
+            failures[scan] = str(error)
+            del grids[scan]
+    if not grids:
+        _report(failures, any_left=False)
+    return recipe, {scan: files[scan] for scan in grids}, grids, failures
+
+
+def _portable(settings: ResampleSettings, folder: Path) -> ResampleSettings:
+    """Paths into the study start at its folder, so that it can be moved."""
+    template, transform = (
+        str(Path(path).relative_to(folder)) if path and Path(path).is_relative_to(folder) else path
+        for path in (settings.template, settings.transform)
+    )
+    return replace(settings, template=template, transform=transform)
+
+
 def resample_study(
     study: Study, settings: ResampleSettings, jobs: int | None, *, force: bool = False
 ) -> Resampled:
@@ -90,50 +127,23 @@ def resample_study(
     if study.kind == "profiles":
         raise InputError("A study of profile tables has no raw scans. Start one from the scans.")
     cohort = open_cohort(study)
-    files, tables, grids, failures = {}, [], {}, {}
-    for scan in cohort.scans:
-        try:
-            if scan.files is None:
-                raise InputError("Resampling needs its dwi. Add that to the manifest.")
-            table, _ = read_gradients(
-                scan.files, b0_threshold=settings.b0_threshold, scale_b=settings.scale_b
-            )
-            files[scan.id] = scan.files
-            tables.append(table)
-        except InputError as error:
-            failures[scan.id] = str(error)
-    if tables:
-        recipe = common_recipe(tables, settings)
-    for name, own in dict(files).items():
-        try:
-            grids[name] = shell_gradients(own, recipe, recipe.shell, recipe.order)[1]
-        except InputError as error:
-            failures[name] = str(error)
-            del files[name]
-    if not files:
-        _report(failures, any_left=False)
-
-    made = template.template_job(study.folder, files, grids, recipe, settings, jobs)
-    described = made.result(force=force)["space"]
-    remember(study.folder / STAGE, settings)
+    recipe, files, grids, failures = _readable(cohort, settings)
+    described = make_space(study.folder, files, grids, recipe, settings, jobs, force=force)
+    space = read_space(study.folder, described)
+    remember(study.folder / STAGE, _portable(settings, study.folder))
     options = asdict(recipe) | {"space": described}
-    if not settings.aligned:
-        options["template"] = fingerprint(made.folder / template.IMAGE)["sha256"]
     work = {}
-    for name, own in files.items():
-        given = (
-            Path(settings.transform.replace(SCAN_PLACEHOLDER, name)) if settings.transform else None
-        )
-        work[name] = Job(
-            study.scan_folder(STAGE, name),
-            options | own.options,
-            own.paths | ({"transform": given} if given else {}),
-            partial(_store, own, recipe, study.folder, described, given),
-        )
+    for scan, own in files.items():
+        inputs = own.paths
+        if not (settings.aligned and own.mask):
+            inputs["template"] = template_path(study.folder)
+        if settings.transform:
+            inputs["transform"] = study.folder / settings.transform.replace(SCAN_PLACEHOLDER, scan)
+        store = partial(_store, own, recipe, study.folder, described, inputs.get("transform"))
+        work[scan] = Job(study.scan_folder(STAGE, scan), options | own.options, inputs, store)
     outcome = run_stage("Resampling", work, jobs, force=force)
     failures |= outcome.failures
     _report(failures, any_left=bool(outcome.records))
-    space = template.read_space(study.folder, described)
     return Resampled(study, cohort, recipe, space, outcome.records, failures)
 
 
@@ -147,24 +157,19 @@ def update_resampling(study: Study, jobs: int | None) -> Resampled:
 
 def describe_study(resampled: Resampled, settings: ResampleSettings) -> None:
     """Say what was chosen, and write each scan's measures to a table."""
+    stop_if_shard()
     describe_recipe(resampled.recipe, settings)
     table = pd.DataFrame.from_dict(resampled.records, orient="index").reindex(columns=_MEASURES)
     path = resampled.study.folder / QUALITY
     write_table(path, table.rename_axis("participant_id").reset_index())
-    if names := list(table.index[table["overlap"] < LEAST_OVERLAP]):
-        log.warning(
-            "Their masks differ from the others', so check that they are aligned: %s.",
-            listing(names),
-        )
-    if names := list(table.index[table["coverage"] < _USUAL_COVERAGE]):
-        log.warning(
-            "Over a tenth of the brain is outside the field of view, which a classifier can "
-            "see, in: %s.",
-            listing(names),
-        )
+    warn_of_poor_fits(resampled.records)
     unmasked = [scan.id for scan in resampled.cohort.scans if scan.files and not scan.files.mask]
     if unmasked:
-        how = "every voxel is kept" if settings.aligned else "one was made by a threshold"
+        how = (
+            "given the others' usual one, if any"
+            if settings.aligned
+            else "given one by a threshold"
+        )
         log.info("Without a brain mask, so %s: %s.", how, listing(unmasked))
     shape = "x".join(map(str, resampled.space.template.values.shape))
     log.info(

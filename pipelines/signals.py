@@ -20,7 +20,7 @@ from dmri_dcnn.io.study import Study
 from dmri_dcnn.pipelines.cohort import Cohort
 from dmri_dcnn.pipelines.harmonize import content_key, remembered_references, scales_without
 from dmri_dcnn.pipelines.references import References, match_level
-from dmri_dcnn.pipelines.resample import Recipe, Space, resample_scan
+from dmri_dcnn.pipelines.resample import Recipe, Space, resample_scan, warn_of_poor_fits
 from dmri_dcnn.pipelines.resample_study import Resampled, update_resampling
 
 Arrays = dict[str, np.ndarray]
@@ -132,10 +132,13 @@ def preprocess_new(
     space = Space.described(description["space"], arrays["template"])
     if transform and not space.transform_format:
         raise InputError(f"The model was not trained with given transforms. Leave out {transform}.")
+    if space.aligned and files.mask and space.template.values.min() == 1:
+        log.warning("%s has a mask, but the model's scans had every voxel.", files.dwi)
     if space.transform_format and not transform:
         log.warning("%s has no transform, unlike the model's scans, and is registered.", files.dwi)
     # As in a study's workers, so that sums are taken in the same order.
     with threadpool_limits(1):
-        signal, _ = resample_scan(files, Recipe(**description["recipe"]), space, transform)
+        signal, summary = resample_scan(files, Recipe(**description["recipe"]), space, transform)
+    warn_of_poor_fits({str(files.dwi): summary})
     stored = MaskedSignal(signal.coefficients.astype(STORED_TYPE), signal.mask)
     return _finish(stored, description, arrays, index)

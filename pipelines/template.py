@@ -17,8 +17,9 @@ from dmri_dcnn.io.images import Grid, read_mask, write_image
 from dmri_dcnn.io.provenance import Record, key_of
 from dmri_dcnn.io.signals import read_volume
 from dmri_dcnn.pipelines.resample import Recipe, Space, read_shell
+from dmri_dcnn.pipelines.sharing import Sharing, current_sharing, shared_as
 from dmri_dcnn.pipelines.signal_settings import ResampleSettings
-from dmri_dcnn.pipelines.stage import Job
+from dmri_dcnn.pipelines.stage import Job, run_stage
 from dmri_dcnn.pipelines.workers import run_all
 
 STAGE, IMAGE = "template", "template.nii.gz"
@@ -45,11 +46,11 @@ def given_space(path: Path, settings: ResampleSettings) -> Space:
     return Space(template, source, transform_format=settings.transform_format)
 
 
-def _shared_space(files: Mapping[str, DwiFiles], grid: Grid) -> Space:
+def _shared_space(paths: Sequence[Path], grid: Grid) -> Space:
     counts, masks = np.zeros(np.prod(grid.shape), np.float32), 0
-    for own in files.values():
+    for path in paths:
         try:
-            counts[read_mask(own.mask, grid)] += 1
+            counts[read_mask(path, grid)] += 1
             masks += 1
         except InputError:
             continue  # It is reported when the scan itself is resampled.
@@ -110,7 +111,7 @@ def _commonest(grids: Mapping[str, Grid]) -> Grid:
     return max(alike, key=len)[0]
 
 
-def template_job(
+def _job(
     folder: Path,
     files: Mapping[str, DwiFiles],
     grids: Mapping[str, Grid],
@@ -121,12 +122,15 @@ def template_job(
     options: Record
     if settings.aligned:
         grid = _commonest(grids)
-        sharing = {scan: own for scan, own in files.items() if grids[scan].matches(grid)}
-        inputs = {scan: own.mask for scan, own in sharing.items() if own.mask}
-        options = {"grid": [grid.shape, grid.affine.tolist()], "scans": len(sharing)}
-        make = partial(_shared_space, sharing, grid)
+        inputs = {
+            scan: own.mask for scan, own in files.items() if own.mask and grids[scan].matches(grid)
+        }
+        options = {"grid": [grid.shape, grid.affine.tolist()]}
+        make = partial(_shared_space, list(inputs.values()), grid)
     elif settings.template:
-        inputs = {"template": Path(settings.template)}
+        inputs = {"template": folder / settings.template}
+        if inputs["template"].resolve() == template_path(folder).resolve():
+            raise InputError(f"{inputs['template']} would be overwritten. Give a copy of it.")
         options = {"voxel_mm": settings.voxel_mm, "transform_format": settings.transform_format}
         make = partial(given_space, inputs["template"], settings)
     else:
@@ -145,5 +149,30 @@ def template_job(
     return Job(folder / STAGE, options, inputs, partial(_store, make))
 
 
+def make_space(
+    folder: Path,
+    files: Mapping[str, DwiFiles],
+    grids: Mapping[str, Grid],
+    recipe: Recipe,
+    settings: ResampleSettings,
+    jobs: int | None,
+    *,
+    force: bool,
+) -> Record:
+    """Bring a study's template up to date, and return the description of its `Space`."""
+    slurm = current_sharing().slurm
+    job = _job(folder, files, grids, recipe, settings, jobs if slurm is None else None)
+    # Every shard needs the template: the first to come makes it, and the others wait.
+    with shared_as(Sharing(slurm=slurm)):
+        outcome = run_stage("Template", {STAGE: job}, 1, force=force)
+    if outcome.failures:
+        raise InputError(outcome.failures[STAGE])
+    return outcome.records[STAGE]["space"]
+
+
+def template_path(folder: Path) -> Path:
+    return folder / STAGE / IMAGE
+
+
 def read_space(folder: Path, description: Record) -> Space:
-    return Space.described(description, read_volume(folder / STAGE / IMAGE).values)
+    return Space.described(description, read_volume(template_path(folder)).values)

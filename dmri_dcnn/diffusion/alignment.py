@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dmri_dcnn.diffusion.bundles import runs_backwards
 from dmri_dcnn.diffusion.scalars import Array
@@ -37,29 +39,58 @@ class Pose:
     misfit: dict[str, float]
 
 
-def _nearest_rotation(matrix: Array) -> Array:
-    left, _, right = np.linalg.svd(matrix)
-    return (left * [1, 1, np.linalg.det(left @ right)]) @ right
+def _nearest_rotation(matrices: Array) -> Array:
+    left, _, right = np.linalg.svd(matrices)
+    left[..., 2] *= np.linalg.det(left @ right)[..., None]
+    return left @ right
 
 
-def _fit(lines: Array, template: Array) -> tuple[Array, float, Array]:
-    """Rotation, size and moved lines of the best similarity between (bundles, points, 3).
+@dataclass(frozen=True)
+class _Similarity:
+    """For each scan, the map x -> rotation (x - source) / size + target."""
 
+    rotation: Array
+    size: Array
+    source: Array
+    target: Array
+
+    def move(self, rows: NDArray[np.bool_], points: Array) -> Array:
+        """Points (scans, count, 3) of the scans in ``rows``."""
+        linear = self.rotation[rows].mT / self.size[rows, None, None]
+        return (points - self.source[rows]) @ linear + self.target[rows]
+
+
+def _fit(lines: list[Array], has: NDArray[np.bool_], template: Array) -> _Similarity:
+    """Each scan's best similarity to a template of the shape (bundles, points, 3).
+
+    ``lines`` holds, by bundle, those of the scans that have it; ``has`` is (scans, bundles).
     Bundles that fit much worse than the others count less, so that one failed tract does not
-    turn all of a subject's tensors.
+    turn all of a subject's tensors. Their first and second moments are all that this takes.
     """
-    weights = np.ones(len(lines))
+    middles = template.mean(1)
+    shapes, points = template - middles[:, None], template.shape[1]
+    shape_spread = np.square(shapes).sum(2).mean(1)
+    means, spread, products = (np.zeros((*has.shape, *more)) for more in ((3,), (), (3, 3)))
+    for index, (own, rows) in enumerate(zip(lines, has.T, strict=True)):
+        means[rows, index] = mean = np.full(points, 1 / points) @ own
+        spread[rows, index] = np.square(own - mean[:, None]).sum((1, 2)) / points
+        products[rows, index] = shapes[index].T @ own / points
+    weights = has.astype(float)
     for _ in range(6):
-        shares = (weights / weights.sum())[:, None, None]
-        source_mean, target_mean = ((shares * part).sum(0).mean(0) for part in (lines, template))
-        source, target = lines - source_mean, template - target_mean
-        cross = (shares * target).reshape(-1, 3).T @ source.reshape(-1, 3)
-        rotation = _nearest_rotation(cross + _SCANNER_PRIOR * np.linalg.norm(cross) * np.eye(3))
-        size = np.sqrt((shares * source**2).sum() / (shares * target**2).sum())
-        moved = source @ rotation.T / size + target_mean
-        errors = np.square(moved - template).sum(2).mean(1)
-        weights = np.maximum(errors, 2 * np.median(errors) + 1e-6) ** -2
-    return rotation, float(size), moved
+        shares = weights / weights.sum(1, keepdims=True)
+        source, target = shares[:, None] @ means, shares[:, None] @ middles
+        ours, theirs = means - source, middles - target
+        crosses = products + theirs[..., None] * ours[..., None, :]
+        energies = spread + np.square(ours).sum(2), shape_spread + np.square(theirs).sum(2)
+        cross = np.einsum("sb,sbij->sij", shares, crosses)
+        prior = _SCANNER_PRIOR * np.linalg.norm(cross, axis=(1, 2), keepdims=True) * np.eye(3)
+        rotation = _nearest_rotation(cross + prior)
+        size = np.sqrt((shares * energies[0]).sum(1) / (shares * energies[1]).sum(1))[:, None]
+        agreement = np.einsum("sij,sbij->sb", rotation, crosses)
+        errors = energies[0] / size**2 - 2 * agreement / size + energies[1]
+        typical = np.nanmedian(np.where(has, errors, np.nan), axis=1, keepdims=True)
+        weights = has * np.maximum(errors, 2 * typical + 1e-6) ** -2
+    return _Similarity(rotation, size[:, 0], source, target)
 
 
 def align(centres: Mapping[str, Mapping[str, Array]]) -> tuple[dict[str, Pose], dict[str, Array]]:
@@ -68,48 +99,37 @@ def align(centres: Mapping[str, Mapping[str, Array]]) -> tuple[dict[str, Pose], 
     Returns each scan's pose, and each bundle's mean line in mm. The common frame has the
     cohort's mean position, orientation and size, and bundles run as they do in most scans.
     """
-    lines = {scan: dict(bundles) for scan, bundles in centres.items() if bundles}
-    names = sorted({name for bundles in lines.values() for name in bundles})
-    owners = {name: [scan for scan in lines if name in lines[scan]] for name in names}
-    flipped: dict[str, set[str]] = {scan: set() for scan in lines}
-    for name, scans in owners.items():
-        backwards = runs_backwards(np.array([lines[scan][name] for scan in scans]))
-        for scan in np.array(scans)[backwards]:
-            lines[scan][name] = lines[scan][name][::-1]
-            flipped[scan].add(name)
+    scans = [scan for scan, bundles in centres.items() if bundles]
+    names = sorted({name for bundles in centres.values() for name in bundles})
+    has = np.array([[name in centres[scan] for name in names] for scan in scans])
+    lines, flipped = [], np.zeros_like(has)
+    for index, name in enumerate(names):
+        own = np.array([centres[scan][name] for scan in scans if name in centres[scan]])
+        flipped[has[:, index], index] = backwards = runs_backwards(own)
+        own[backwards] = own[backwards, ::-1]
+        lines.append(own)
 
-    def mean_lines(placed: Mapping[str, Mapping[str, Array]]) -> dict[str, Array]:
-        return {name: np.mean([placed[s][name] for s in owners[name]], 0) for name in names}
-
-    template = mean_lines(lines)
+    template, misfits = np.array([own.mean(0) for own in lines]), np.zeros(has.shape)
     for _ in range(_ITERATIONS):
-        fits = {
-            scan: _fit(np.array(list(own.values())), np.array([template[name] for name in own]))
-            for scan, own in lines.items()
-        }
-        moved = {scan: dict(zip(lines[scan], fits[scan][2], strict=True)) for scan in lines}
+        fit = _fit(lines, has, template)
+        for index, (own, rows) in enumerate(zip(lines, has.T, strict=True)):
+            moved = fit.move(rows, own)
+            misfits[rows, index] = np.sqrt(3 * np.square(moved - template[index]).mean((1, 2)))
+            template[index] = moved.mean(0)
         # Undo the drift that averaging brings, in orientation and in size.
-        drift = _nearest_rotation(np.mean([rotation for rotation, _, _ in fits.values()], 0))
-        growth = np.mean([size for _, size, _ in fits.values()])
-        previous, template = template, mean_lines(moved)
-        middle = np.mean(list(template.values()), (0, 1))
-        template = {
-            name: (line - middle) @ drift * growth + middle for name, line in template.items()
-        }
-
-    def misfit(scan: str, name: str) -> float:
-        return float(np.sqrt(np.square(moved[scan][name] - previous[name]).sum(1).mean()))
+        drift, middle = _nearest_rotation(fit.rotation.mean(0)), template.mean((0, 1))
+        template = (template - middle) @ drift * fit.size.mean() + middle
 
     poses = {
         scan: Pose(
-            rotation,
-            size,
-            frozenset(flipped[scan]),
-            {name: misfit(scan, name) for name in lines[scan]},
+            fit.rotation[row],
+            float(fit.size[row]),
+            frozenset(compress(names, flipped[row])),
+            dict(compress(zip(names, misfits[row].tolist(), strict=True), has[row])),
         )
-        for scan, (rotation, size, _) in fits.items()
+        for row, scan in enumerate(scans)
     }
-    return poses, template
+    return poses, dict(zip(names, template, strict=True))
 
 
 def end_names(line: Array) -> tuple[str, str]:

@@ -170,6 +170,6 @@ def trace_bundle(
         fractions = np.clip(fractions - beyond * per_mm, lowest, highest)
     inverse = np.linalg.inv(affine)
     indices = np.tensordot(inverse[:3, :3], lines.at(fractions), 1) + inverse[:3, 3:, None]
-    outlines = np.rint(1000 * coarse[:, ::8]).astype(np.int64, order="C")
-    distinct = len({outline.tobytes() for outline in outlines})
+    outlines = np.rint(1000 * coarse[:, ::8]).astype(np.int64, order="C").reshape(len(coarse), -1)
+    distinct = len({*outlines.view(f"V{outlines[0].nbytes}").ravel().tolist()})
     return Trace(centre, *_trilinear(indices, shape), len(coarse), distinct)

@@ -17,13 +17,17 @@ from dmri_dcnn.diffusion.volumes import Mask, Volume, grid_around, resample_volu
 from dmri_dcnn.errors import InputError
 
 LEAST_OVERLAP = 0.8
-_LEAST_LIKENESS = 0.2
+_LEAST_LIKENESS, _SURE_LIKENESS, _CLEARLY_BETTER = 0.2, 0.45, 0.12
+"""On real scans, wrong fits reached 0.33, and right ones 0.54 or more; to an FA map, only 0.25."""
+_LEAST_CONTRAST = 0.03
 _LEAST_COVERAGE = 0.4
 _MOST_STRETCH = 1.6
 _COARSE, _FINE = 14, 28
 """Samples along the edge of a cube of the brain's volume: steps of 8 and 4 mm in an adult."""
-_PITCHES = (0, -30, 30)
+_TILTS = (("x", 0), ("x", -30), ("x", 30))
+_WRONG_HEADERS = tuple((axis, degrees) for axis in "xyz" for degrees in (-90, 90, 180))
 _BINS = 24
+_FEWEST_SLICES = 8
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,8 @@ class Agreement:
     overlap
         Dice's coefficient of the two brains, where both have been imaged.
     likeness
-        The correlation ratio of the scan's intensities on the template's, inside both brains.
+        The correlation ratio of the scan's intensities on the template's, inside both brains;
+        None if the template is all but uniform, so that only its outline can be matched.
     coverage
         The share of the template's brain that the scan has imaged.
     stretch
@@ -43,7 +48,7 @@ class Agreement:
     """
 
     overlap: float
-    likeness: float
+    likeness: float | None
     coverage: float
     stretch: float
 
@@ -55,12 +60,20 @@ class Agreement:
             return f"it covers only {self.coverage:.0%} of the template's brain"
         if self.overlap < LEAST_OVERLAP:
             return f"the brains overlap by {self.overlap:.2f} (Dice; {LEAST_OVERLAP} is needed)"
-        if self.likeness < _LEAST_LIKENESS:
+        if self.likeness is not None and self.likeness < _LEAST_LIKENESS:
             return (
                 f"the brains are unlike inside (correlation ratio {self.likeness:.2f}; "
                 f"{_LEAST_LIKENESS} is needed)"
             )
         return None
+
+    @property
+    def is_sure(self) -> bool:
+        return not self.fault and (self.likeness is None or self.likeness >= _SURE_LIKENESS)
+
+    @property
+    def merit(self) -> float:
+        return -1.0 if self.fault else self.likeness or 0.0
 
 
 def dice(one: Mask, other: Mask) -> float:
@@ -76,15 +89,22 @@ def _correlation_ratio(given: Array, values: Array) -> float:
     return float(means[bins].std() / values.std())
 
 
-def agreement(template: Volume, scan: Volume, transform: Array) -> Agreement:
+def _is_uniform(template: Volume) -> bool:
+    inner = ndimage.binary_erosion(template.values > 0, iterations=3)
+    values = ndimage.gaussian_filter(template.values, 0.8)[inner]
+    return not len(values) or values.std() < _LEAST_CONTRAST * values.mean()
+
+
+def _agreement(template: Volume, scan: Volume, transform: Array) -> Agreement:
     moved, covered = resample_volume(scan, template.values.shape, template.affine, transform)
     ours, theirs = template.values > 0, moved.values > 0
     # The rim is dark in any two brains, however they lie.
     inner = ndimage.binary_erosion(ours & theirs, iterations=2)
+    likeness = _correlation_ratio(template.values[inner], moved.values[inner])
     factors = np.linalg.svd(transform[:3, :3], compute_uv=False)
     return Agreement(
         dice(ours & covered, theirs),
-        _correlation_ratio(template.values[inner], moved.values[inner]),
+        None if _is_uniform(template) else likeness,
         float(covered[ours].mean()),
         float(max(factors[0], 1 / max(factors[-1], 1e-6))),
     )
@@ -135,24 +155,49 @@ def _refine(template: Volume, scan: Volume, start: Array, samples: int, *, rigid
     return start @ centre @ kind.param_to_matrix(identity + units * found) @ np.linalg.inv(centre)
 
 
+def _search(template: Volume, scan: Volume, axis: str, degrees: float) -> tuple[Array, Agreement]:
+    """From the headers' orientations, turned about one axis."""
+    turn = np.eye(4)
+    turn[:3, :3] = Rotation.from_euler(axis, degrees, degrees=True).as_matrix()
+    transform = shift(scan.points.mean(0)) @ turn @ shift(-template.points.mean(0))
+    for samples, rigid in ((_COARSE, True), (_COARSE, False), (_FINE, False)):
+        transform = _refine(template, scan, transform, samples, rigid=rigid)
+    return transform, _agreement(template, scan, transform)
+
+
 def register(template: Volume, scan: Volume) -> tuple[Array, Agreement]:
-    """Start from the headers' orientations; if that fails, from a head tilted either way."""
-    if min(*scan.values.shape, *template.values.shape) < 8:
-        raise InputError("Registration failed: it needs at least 8 slices. Use the whole scan.")
-    faults = []
-    for pitch in _PITCHES:
-        tilt = np.eye(4)
-        tilt[:3, :3] = Rotation.from_euler("x", pitch, degrees=True).as_matrix()
-        transform = shift(scan.points.mean(0)) @ tilt @ shift(-template.points.mean(0))
-        for samples, rigid in ((_COARSE, True), (_COARSE, False), (_FINE, False)):
-            transform = _refine(template, scan, transform, samples, rigid=rigid)
-        if not (fit := agreement(template, scan, transform)).fault:
-            return transform, fit
-        faults.append(fit.fault)
-    raise InputError(
-        f"Registration to the template failed: {faults[0]}. Check the scan's mask, voxel size and "
-        f"orientation, and that the template shows a brain without its skull."
-    )
+    """A middling fit may be the best that two contrasts allow, so it is tried against others."""
+    if min(*scan.values.shape, *template.values.shape) < _FEWEST_SLICES:
+        raise InputError(f"Registration needs at least {_FEWEST_SLICES} slices. Use whole brains.")
+    found = []
+    for tilt in _TILTS:
+        found.append(_search(template, scan, *tilt))
+        if found[-1][1].is_sure:
+            return found[-1]
+    transform, fit = max(found, key=lambda own: own[1].merit)
+    fault = fit.fault
+    for turn in () if fault else _WRONG_HEADERS:
+        if _search(template, scan, *turn)[1].merit > fit.merit + _CLEARLY_BETTER:
+            fault = "it fits far better when turned on its side or right round"
+            break
+    if fault:
+        raise InputError(
+            f"Registration to the template failed: {fault}. Check the scan's mask, the voxel size "
+            f"and orientation in its header, and that the template is a brain without its skull."
+        )
+    return transform, fit
+
+
+def check_transform(template: Volume, scan: Volume, transform: Array) -> Agreement:
+    """Raises `InputError` if a given transform is clearly wrong, as its inverse would be."""
+    fit = _agreement(template, scan, transform)
+    if fit.fault:
+        raise InputError(fit.fault)
+    if not fit.is_sure and min(scan.values.shape) >= _FEWEST_SLICES:
+        best = _search(template, scan, *_TILTS[0])[1].merit
+        if best > fit.merit + _CLEARLY_BETTER:
+            raise InputError(f"the correlation ratio is {fit.merit:.2f}, and could be {best:.2f}")
+    return fit
 
 
 def average(scans: Sequence[Volume], transforms: Sequence[Array], voxel_mm: float) -> Volume:

@@ -13,6 +13,7 @@ import numpy as np
 from dmri_dcnn import limits
 from dmri_dcnn.diffusion.sequences import BundleSequences
 from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.hdf5 import new_hdf5
 from dmri_dcnn.io.provenance import FORMAT_VERSION, require_known_format
 
 _ARRAYS = ("nodes", "points", "fa", "coordinates", "measured")
@@ -21,7 +22,7 @@ _ARRAYS = ("nodes", "points", "fa", "coordinates", "measured")
 def write_sequences(path: Path, bundles: Iterable[BundleSequences]) -> list[str]:
     """Write one bundle at a time, and return their names. Groups are numbered from 0."""
     names: list[str] = []
-    with h5py.File(path, "w", locking=False) as file:
+    with new_hdf5(path) as file:
         file.attrs["format_version"] = FORMAT_VERSION
         for bundle in bundles:
             group = file.create_group(str(len(names)))

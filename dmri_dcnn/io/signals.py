@@ -45,7 +45,7 @@ def read_volume(path: Path) -> Volume:
     if np.prod(image.shape[3:]) > 1:
         raise InputError(f"{path} has shape {image.shape}. Give a single 3-D volume.")
     grid = grid_of(image)
-    values = read_voxels(path, np.arange(np.prod(grid.shape))).reshape(grid.shape, order="F")
+    values = read_voxels(path, slice(None)).reshape(grid.shape, order="F")
     values = np.nan_to_num(values, posinf=0).clip(0).astype(np.float32, order="C")
     if not values.any():
         raise InputError(f"{path} holds no positive value. Give an image of a brain.")

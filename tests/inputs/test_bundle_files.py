@@ -54,6 +54,31 @@ def test_every_format_gives_the_same_profile_on_every_grid(tmp_path, extension, 
     np.testing.assert_allclose(profile(path, ramp_image(axes)), RAMP, atol=1e-4)
 
 
+@pytest.mark.parametrize("counted", [True, False])
+@pytest.mark.parametrize("big_endian", [True, False])
+def test_trk_with_scalars_and_properties_reads_as_in_nibabel(tmp_path, counted, big_endian):
+    rng, path = np.random.default_rng(0), tmp_path / "cst.trk"
+    lines = [rng.normal(size=(count, 3)) for count in (5, 1, 9)]
+    tractogram = nib.streamlines.Tractogram(
+        lines,
+        {"weight": rng.random((3, 2))},
+        {"fa": [rng.random((len(line), 1)) for line in lines]},
+        affine_to_rasmm=np.eye(4),
+    )
+    nib.streamlines.save(tractogram, path)
+    if not counted:
+        overwrite(path, 988, bytes(4))
+    if big_endian:
+        header = np.fromfile(path, nib.streamlines.trk.header_2_dtype, 1).byteswap()
+        path.write_bytes(header.tobytes() + np.fromfile(path, "i4")[250:].byteswap().tobytes())
+    points, counts = read_streamlines(path)
+    assert counts.tolist() == [5, 1, 9]
+    np.testing.assert_allclose(points, nib.streamlines.load(path).streamlines.get_data(), atol=1e-6)
+    path.write_bytes(path.read_bytes()[:-2])
+    with pytest.raises(UnusableBundleError, match="truncated"):
+        read_streamlines(path)
+
+
 def test_line_through_voxel_centres_gives_the_voxels_own_values(tmp_path):
     values = np.random.default_rng(0).random(SHAPE)
     image = nib.Nifti1Image(values, affine_for("LAS", SHAPE))
