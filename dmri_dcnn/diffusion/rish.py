@@ -59,7 +59,8 @@ def site_means(people: Iterable[Iterable[MaskedSignal]]) -> SiteMeans:
     sums: list = [0, 0]
     counts: list = [0, 0]
     for index, scans in enumerate(people):
-        total, seen = np.float32(0), np.float32(0)
+        total: Array = np.zeros((), np.float32)
+        seen = total
         for scan in scans:
             total, seen = total + scan.dense() ** 2, seen + scan.mask
         sums[index % 2] += total / np.maximum(seen, 1)
@@ -125,7 +126,7 @@ def learn_scales(sites: Sequence[SiteMeans], spacing: Array) -> NDArray[np.float
     if not known.any():
         raise InputError("The references' brains have no voxel in common. Check their masks.")
     target = sum(site.mean for site in sites) * known / len(sites)
-    trends = _trends(target[0], sum(site.error[0] for site in sites) / len(sites), known)
+    trends = _trends(target[0], np.mean([site.error[0] for site in sites], 0), known)
     # With these weights, each site's error enters a site's difference from the mean of the sites.
     shares = (np.eye(len(sites)) - 1 / len(sites)) ** 2
     scales = np.empty((len(sites), *target.shape), np.float16)

@@ -34,7 +34,7 @@ def _shortfall(gradients: Gradients, order: int) -> str | None:
     needed, present = len(harmonic_degrees(order)), gradients.distinct_directions
     if present < needed:
         return f"has too few directions: {present}, where harmonics of order {order} need {needed}"
-    basis = harmonics(gradients.directions[gradients.bvals > 0], order)
+    basis = harmonics(gradients.directions[gradients.bvals > 0].astype(float), order)
     if np.linalg.cond(basis) > _WORST_CONDITION:
         return f"has {present} directions, too unevenly spread for harmonics of order {order}"
     return None
@@ -73,4 +73,4 @@ def attenuations(signal: Array, gradients: Gradients) -> tuple[Array, NDArray[np
 
 def fit_harmonics(ratios: Array, directions: Array, order: int) -> Array:
     """Least-squares coefficients (harmonics, voxels) of ratios (directions, voxels)."""
-    return np.linalg.pinv(harmonics(directions, order)).astype(ratios.dtype) @ ratios
+    return np.linalg.pinv(harmonics(directions.astype(float), order)).astype(ratios.dtype) @ ratios

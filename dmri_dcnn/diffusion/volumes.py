@@ -114,7 +114,7 @@ def resample(
     inside = covered & (weights >= 0.5)
     at, weights = np.ascontiguousarray(places[inside].T), weights[inside]
     values = np.stack([sample(own, at) / weights for own in signal.coefficients])
-    return MaskedSignal(values, inside.reshape(shape)), covered.reshape(shape)
+    return MaskedSignal(values, inside.reshape(shape)), np.reshape(covered, shape)
 
 
 def resample_volume(
