@@ -15,7 +15,8 @@ from dmri_dcnn.pipelines.signals import SignalReader, Signals
 from dmri_dcnn.stats.design import Indices
 from dmri_dcnn.training.examples import Examples
 
-_VOXELS_AT_ONCE = 60_000
+_SCANS_AT_ONCE = 8
+"""They are normalised together. The networks bound their own memory."""
 _CACHED_BYTES = 2**28
 
 
@@ -35,8 +36,7 @@ class ScanInputs:
         def load(rows: Indices) -> torch.Tensor:
             return torch.from_numpy(np.stack([read(scans[row]) for row in rows]))
 
-        at_once = max(1, _VOXELS_AT_ONCE // first[0].size)
-        return Examples(load, np.arange(len(scans)), labels, at_once)
+        return Examples(load, np.arange(len(scans)), labels, _SCANS_AT_ONCE)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from scipy.spatial import cKDTree
 from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
+from dmri_dcnn.simulation.directions import spiral_directions
+
 Array = NDArray[np.floating]
 Curve = tuple[tuple[float, float, float], ...]
 
@@ -56,10 +58,7 @@ class Protocol:
     @property
     def gradients(self) -> tuple[Array, Array]:
         """b-values and world directions: three b=0, then a golden spiral on each shell."""
-        steps = np.arange(self.directions * len(self.shells))
-        height, turn = (steps + 0.5) / len(steps), steps * np.pi * (3 - np.sqrt(5))
-        ring = np.sqrt(1 - height**2)
-        spiral = np.column_stack([ring * np.cos(turn), ring * np.sin(turn), height])
+        spiral = spiral_directions(self.directions * len(self.shells))
         bvals = np.concatenate([np.zeros(3), np.tile(self.shells, self.directions)])
         return bvals, np.vstack([np.zeros((3, 3)), spiral])
 

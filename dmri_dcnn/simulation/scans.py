@@ -17,13 +17,6 @@ _AXIAL, _RADIAL = 1.7e-3, 0.3e-3
 _CONTRAST, _NOISE = 0.25, 0.05
 
 
-def spiral_directions(count: int) -> Array:
-    """Evenly spread over a hemisphere, shape (count, 3)."""
-    height = (np.arange(count) + 0.5) / count
-    around = np.sqrt(1 - height**2) * np.exp(1j * np.pi * (3 - np.sqrt(5)) * np.arange(count))
-    return np.column_stack([around.real, around.imag, height])
-
-
 def _profile(directions: Array, degrees: tuple[int, int], rng: np.random.Generator) -> Array:
     """The ranks of two crossing fibres' signal, so that every profile has the same histogram."""
     angle, share = np.radians(rng.uniform(*degrees)), rng.uniform(0.35, 0.65)

@@ -13,16 +13,11 @@ from dmri_dcnn.geometry.healpix import harmonics, pixel_directions
 from dmri_dcnn.io.dwi import DwiFiles
 from dmri_dcnn.io.study import read_study
 from dmri_dcnn.pipelines.signals import open_signals
+from dmri_dcnn.simulation.directions import spiral_directions
 from tests.support import command
 
 RADII = np.array([62.0, 78.0, 54.0])
 LESION = np.array([28.0, 20.0, 5.0])
-
-
-def spread_directions(count):
-    heights = (np.arange(count) + 0.5) / count
-    around = np.sqrt(1 - heights**2) * np.exp(1j * np.pi * (3 - 5**0.5) * np.arange(count))
-    return np.column_stack([around.real, around.imag, heights])
 
 
 def pose(degrees=(0, 0, 0), shift=(0, 0, 0), scale=1.0):
@@ -84,7 +79,7 @@ def write_scan(folder, scanner, seed, head=None, lesion=0.0, variation=0.04):
         for level in (1.6e-3, 0.4e-3)
     )
     radial = radial * (1 + lesion * _blob(points, LESION, 14))
-    directions = np.tile(spread_directions(scanner.directions), (len(scanner.shells), 1))
+    directions = np.tile(spiral_directions(scanner.directions), (len(scanner.shells), 1))
     directions = np.vstack([np.zeros((2, 3)), directions])
     bvals = np.r_[0, 0, np.repeat(scanner.shells, scanner.directions)]
     cosines = fibres(points) @ (head[:3, :3] / np.cbrt(np.linalg.det(head))).T @ directions.T
