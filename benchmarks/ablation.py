@@ -17,7 +17,7 @@ _DIRECTIONS = 48
 
 
 def write_phantoms(folder: Path, per_class: int, side: int, seed: int) -> tuple[object, ...]:
-    """Returns the options of ``init``. Each class is also split into ``crossing`` and ``texture``."""
+    """Returns the options of ``init``. A class is a ``crossing`` and a ``texture``."""
     rng, directions = np.random.default_rng(seed), spiral_directions(_DIRECTIONS)
     table = pd.DataFrame({"class": list(CLASSES) * per_class})
     table[["crossing", "texture"]] = table["class"].str.split("-", expand=True)
@@ -49,8 +49,8 @@ def _print_rows(out: Path, suffix: str = "") -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--per-class", type=int, default=100)
-    parser.add_argument("--side", type=int, default=10)
+    parser.add_argument("--per-class", type=int, default=120)
+    parser.add_argument("--side", type=int, default=8)
     parser.add_argument("--seed", type=int, default=2027, help="defaults were tuned on seed 1")
     parser.add_argument("--model", default="ablation")
     parser.add_argument("--repeats", type=int, default=5)

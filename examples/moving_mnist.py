@@ -91,7 +91,7 @@ def main(arguments=None):
     parser = training_options(__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=[*TASKS])
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3], help="tuned on 100")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[4, 5, 6], help="tuned on others")
     parser.add_argument("--clips", type=positive, default=CLIPS_PER_CLASS, help="for each class")
     parser.add_argument("--time", action="store_true", help="print only the times per epoch")
     options = parser.parse_args(arguments)

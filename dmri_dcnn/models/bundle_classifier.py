@@ -60,7 +60,7 @@ class BundleClassifier(Classifier):
         self.network, self.heads = network, nn.ModuleDict()
         self.register_buffer("axes", axes, persistent=False)
         self.register_buffer("subjects", torch.ones(()))
-        measures = {}
+        measures: dict[str, Tensor] = {}
         if "tangent" in heads:
             self.heads["tangent"] = _tangent_head(network.manifold, network.width, axes, longest)
             measures |= {"input": shares, "tangent": shares}

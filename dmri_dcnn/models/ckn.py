@@ -66,7 +66,7 @@ class KernelLayer(nn.Module):
         super().__init__()
         self.degree = degree
         self.filters = nn.Parameter(
-            normalize(torch.randn(outputs, inputs, 3, 3, 3), dim=(1, 2, 3, 4))
+            normalize(torch.randn(outputs, inputs * 27)).view(outputs, inputs, 3, 3, 3)
         )
 
     def initialise(self, packs: Tensor) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,6 +29,7 @@ ARCHITECTURES: dict[str, tuple[int | None, type[GEVNet | DeepSphere] | None]] = 
 # What sets the start. Three directions of 32 scans take the memory of one whole scan.
 _START_SCANS, _START_DIRECTIONS, _START_SPHERES = 32, 3, 256
 _FEWEST_FOR_STATISTICS = 4
+_VARIATION_GAIN = 4
 
 
 def _shortcut(order: int, linear: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -54,6 +56,29 @@ def _pooled(scans: Tensor) -> Tensor:
     return volumes.movedim(4, 1)
 
 
+class _SphereNorm(nn.Module):
+    """Standardises spheres' means, and their variation over directions, each by itself.
+
+    The variation is then magnified. Otherwise training often settles on the means alone.
+    """
+
+    def __init__(self, channels: int):
+        super().__init__()
+        self.parts = nn.ModuleList(Norm(channels, axis=0, affine=False) for _ in range(2))
+
+    def _paired(self, signal: Tensor) -> Iterator[tuple[Any, Tensor]]:
+        means = signal.mean(-1, keepdim=True)
+        return zip(self.parts, (means, signal - means), strict=True)
+
+    def initialise(self, signal: Tensor) -> None:
+        for norm, part in self._paired(signal):
+            norm.initialise(part)
+
+    def forward(self, signal: Tensor) -> Tensor:
+        means, variation = (norm(part) for norm, part in self._paired(signal))
+        return means + _VARIATION_GAIN * variation
+
+
 class ScanClassifier(Classifier):
     """Takes even harmonics up to ``order`` of signal / b0, shape (batch, harmonics, X, Y, Z).
 
@@ -75,7 +100,7 @@ class ScanClassifier(Classifier):
         self.register_buffer("spreading", torch.from_numpy(spreading), persistent=False)
         channels = WIDTHS[-1] if degree else 1
         self.spatial = CKN(degree) if degree else None
-        self.signal_norm = Norm(channels, axis=0, affine=False)
+        self.signal_norm = _SphereNorm(channels)
         self.spherical = network(channels) if network else None
         features = self.spherical.features if self.spherical else channels
         self.feature_norm = Norm(features, axis=1, affine=False)

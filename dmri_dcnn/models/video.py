@@ -74,7 +74,8 @@ class VideoClassifier(Classifier):
         self.features = features
 
     def parameter_groups(self, rate: float) -> list[dict]:
-        slow, rest = [], []
+        slow: list[Tensor] = []
+        rest: list[Tensor] = []
         for name, part in self.named_parameters():
             (slow if name.startswith("features.") or name.endswith("angles") else rest).append(part)
         return [{"params": slow, "lr": rate / 10}, {"params": rest, "lr": rate}]
@@ -100,7 +101,7 @@ class CovarianceClassifier(VideoClassifier):
     torch.Size([2, 11])
     """
 
-    recipe = Recipe(epochs=12, batch_size=16, rate=0.04)
+    recipe = Recipe(epochs=30, batch_size=16, rate=0.04)
 
     def __init__(
         self,
@@ -146,7 +147,7 @@ class CovarianceClassifier(VideoClassifier):
 class LstmClassifier(VideoClassifier):
     """The Euclidean baseline: an LSTM on each node's feature maps, of ``positions`` pixels."""
 
-    recipe = Recipe(epochs=12, batch_size=16, rate=0.01)
+    recipe = Recipe(epochs=30, batch_size=16, rate=0.01)
 
     def __init__(self, features: FrameFeatures, positions: int, hidden: int, classes: int) -> None:
         super().__init__(features)
