@@ -28,9 +28,7 @@ _training = options.together(
     options.study,
     click.option("--group", metavar="COLUMN", required=True, help="The diagnosis to predict."),
     options.names("--levels", "Only these classes. Of two, the second is the positive one."),
-    click.option(
-        "--person", metavar="COLUMN", help="Tells which scans are of one person or family."
-    ),
+    options.person,
     click.option(
         "--site", metavar="COLUMN", help="For the site-only baseline.  [default: found by name]"
     ),
@@ -166,9 +164,7 @@ def _models(names: Sequence[str]) -> list[str]:
 @click.option(
     "--shuffle-labels", is_flag=True, help="A control: deal the labels anew within each site."
 )
-@click.option(
-    "--out", type=options.FOLDER, help="The folder for the results.  [default: under results/]"
-)
+@options.results
 @options.parallel
 def evaluate(folder: Path, **chosen: Any) -> None:
     """Measure how well classifiers predict the diagnosis of people they have not seen.
@@ -197,13 +193,7 @@ def evaluate(folder: Path, **chosen: Any) -> None:
 @click.option(
     "--out", type=click.Path(dir_okay=False, path_type=Path), required=True, help="The table."
 )
-@options.study
-@click.option("--dwi", type=options.FILE, help="Only this series, without a study.")
-@click.option("--bval", type=options.FILE, help="Its b-values, in s/mm².")
-@click.option("--bvec", type=options.FILE, help="Its directions.")
-@click.option("--grad", type=options.FILE, help="Or both, as MRtrix's table.")
-@options.bvec_convention
-@click.option("--mask", type=options.FILE, help="Its brain mask.")
+@options.study_or_scan
 @click.option("--site", metavar="NAME", help="Its site, if the model harmonises.")
 @click.option("--transform", type=options.FILE, help="Its registration, if the model's were given.")
 @click.option("--id", "name", help="Its participant_id.  [default: from the name of --dwi]")

@@ -25,7 +25,7 @@ def one_scan(
         scan |= {"bval": grad, "bvec": grad}
     lacking = [f"--{name}" for name, path in scan.items() if path is None]
     if lacking and (mask or len(lacking) < len(scan)):
-        raise click.UsageError(f"Fitting one scan also needs {', '.join(lacking)}.")
+        raise click.UsageError(f"One scan also needs {', '.join(lacking)}.")
     if lacking and bvec_convention:
         raise click.UsageError("In a study, set bvec_convention in study.toml.")
     if lacking:

@@ -62,7 +62,7 @@ class _Commands(click.Group):
 @click.version_option(__version__)
 @click.option("--quiet", is_flag=True, help="Print only results, warnings and errors.")
 def main(quiet: bool) -> None:
-    """Find the white-matter bundles that differ between groups.
+    """Find the white-matter bundles that differ between groups, and classify scans.
 
     Exit status: 0 done, 1 bad data, 2 bad usage, 130 interrupted.
     """

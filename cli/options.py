@@ -60,20 +60,30 @@ force = click.option("--force", is_flag=True, help="Redo work that is already fi
 data = click.option(
     "--data", type=click.Choice(["tensor", "odf"]), default="tensor", help="What each node holds."
 )
+person = click.option(
+    "--person", metavar="COLUMN", help="Tells which scans are of one person or family."
+)
+results = click.option(
+    "--out", type=FOLDER, help="The folder for the results.  [default: under results/]"
+)
 bvec_convention = click.option(
     "--bvec-convention",
     type=click.Choice(list(BVEC_CONVENTIONS), case_sensitive=False),
     help="The axes of bvec files.  [default: fsl, but voxel for QSIPrep's]",
 )
 
-fitting = together(
+study_or_scan = together(
     study,
-    click.option("--dwi", type=FILE, help="Fit this one series, without a study."),
+    click.option("--dwi", type=FILE, help="Only this series, without a study."),
     click.option("--bval", type=FILE, help="Its b-values, in s/mm²."),
     click.option("--bvec", type=FILE, help="Its directions."),
     click.option("--grad", type=FILE, help="Or both, as MRtrix's table of x y z b in world axes."),
     bvec_convention,
     click.option("--mask", type=FILE, help="Its brain mask."),
+)
+
+fitting = together(
+    study_or_scan,
     click.option("--out", type=FOLDER, help="The folder for its results."),
     click.option(
         "--b0-threshold",

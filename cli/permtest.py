@@ -32,9 +32,7 @@ question_options = options.together(
         metavar="COLUMN",
         help="Relabel only within these blocks, such as sites or pairs.",
     ),
-    click.option(
-        "--person", metavar="COLUMN", help="Tells which scans are of one person or family."
-    ),
+    options.person,
     options.names("--categorical", "Columns to read as categories, though they hold numbers."),
     options.names("--continuous", "Columns to read as numbers, though they look like codes."),
 )
@@ -94,9 +92,7 @@ _analysis = options.together(
         help="Measured properties of the scans to adjust for; pose counts for ODFs only.",
     ),
     options.device,
-    click.option(
-        "--out", type=options.FOLDER, help="The folder for the results.  [default: under results/]"
-    ),
+    options.results,
     options.parallel,
     click.option("--force", is_flag=True, help="Redo tests that are already finished."),
 )

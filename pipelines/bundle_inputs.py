@@ -102,7 +102,8 @@ class Embedding:
     def learn(cls, bundles: Iterable[BundleSequences], training: Collection[str]) -> "Embedding":
         """A bundle that hardly any training scan has is left out."""
         nodes: dict[str, list[int]] = {}
-        arrays, kinds = {}, set()
+        arrays: dict[str, np.ndarray] = {}
+        kinds = set()
         for bundle in bundles:
             points = bundle.points[pd.Index(bundle.scans).isin(training)]
             if len(points) >= _FEWEST_SCANS:

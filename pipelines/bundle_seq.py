@@ -2,8 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from functools import partial
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,20 +13,22 @@ from dmri_dcnn.diffusion.protocols import Acquisition, sort_protocols
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.diffusion.sequences import FEWEST_NODES, BundleSequences, fill_missing
 from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.arrays import write_arrays
+from dmri_dcnn.io.listing import listing
 from dmri_dcnn.io.provenance import Record, key_of
-from dmri_dcnn.io.samples import read_samples
 from dmri_dcnn.io.streamlines import read_centres
 from dmri_dcnn.io.study import Study
-from dmri_dcnn.pipelines import trace_bundles
-from dmri_dcnn.pipelines.cohort import Cohort, listing
-from dmri_dcnn.pipelines.flags import RULES, protocols_message, scan_flags
-from dmri_dcnn.pipelines.sample_scan import SAMPLES, sample_scan
+from dmri_dcnn.pipelines.cohort import Cohort
+from dmri_dcnn.pipelines.flags import protocols_message, scan_flags
+from dmri_dcnn.pipelines.sample_study import Sampler
 from dmri_dcnn.pipelines.scan_columns import motion_of
 from dmri_dcnn.pipelines.settings import SequenceSettings
-from dmri_dcnn.pipelines.stage import Job, Outcome, run_stage
+from dmri_dcnn.pipelines.stage import Job, Outcome
 from dmri_dcnn.pipelines.store import cohort_key, store_sequences
+from dmri_dcnn.pipelines.trace_bundles import trace_study, traces_file
 
-_FITTED = {"tensor": ("tensors", "tensor.nii.gz"), "odf": ("odfs", "odf.nii.gz")}
+FRAME = "frame.safetensors"
+"""Beside the sequences: each bundle's mean line, by its name."""
 
 log = logging.getLogger(__name__)
 
@@ -45,32 +46,6 @@ class _Assembly:
     motion: dict[str, dict[str, float]]
     jobs: int | None
     force: bool
-
-    def _traces(self, scan: str) -> Path:
-        return self.study.scan_folder(trace_bundles.STAGE, scan) / trace_bundles.TRACES
-
-    def _samples(self, scan: str) -> Path:
-        return self.study.scan_folder(f"samples/{self.data}", scan)
-
-    def _sample_all(self, poses: dict[str, Pose], nodes: dict[str, int]) -> dict[str, Record]:
-        stage, file = _FITTED[self.data]
-        work = {}
-        for scan, pose in poses.items():
-            image, traces = self.study.scan_folder(stage, scan) / file, self._traces(scan)
-            options = {
-                "nodes": nodes,
-                "rotation": pose.rotation.tolist(),
-                "reversed": sorted(pose.reversed),
-                "rules": RULES,
-            }
-            sample = partial(sample_scan, self.data, image, traces, nodes, pose)
-            work[scan] = Job(
-                self._samples(scan), options, {"image": image, "traces": traces}, sample
-            )
-        sampled = run_stage("Sampling bundles", work, self.jobs, force=self.force)
-        for scan, message in sampled.failures.items():
-            raise InputError(f"{scan}: {message} Or delete it, to have it fitted again.")
-        return sampled.records
 
     def _absences(self, name: str, present: set[str]) -> dict[str, str]:
         reasons, failures = {}, self.fitted.failures | self.traced.failures
@@ -90,29 +65,16 @@ class _Assembly:
         return reasons
 
     def _bundles(
-        self, sampled: dict[str, Record], lines: dict[str, Array], nodes: dict[str, int]
+        self, sampler: Sampler, sampled: dict[str, Record], lines: dict[str, Array]
     ) -> Iterator[BundleSequences]:
         for name in self.cohort.bundles:
-            scans = [scan for scan, record in sampled.items() if name in record["bundles"]]
-            absences = self._absences(name, {*scans})
-            if not scans:
-                yield BundleSequences(
-                    name, self.data, [], np.arange(0), np.empty(0), left_out=absences
-                )
-                continue
-            samples = [read_samples(self._samples(scan) / SAMPLES, name) for scan in scans]
-            stacked = {key: np.array([own[key] for own in samples]) for key in samples[0]}
-            bundle = BundleSequences(
-                name,
-                self.data,
-                scans,
-                np.arange(nodes[name]),
-                stacked["points"],
-                stacked.get("fa"),
-                interpolation(STATIONS, nodes[name]) @ lines[name],
-                left_out=absences,
-            )
-            yield fill_missing(bundle, "lie outside the image or mask, or on unusable voxels")
+            bundle = sampler.read(name, sampled)
+            bundle = replace(bundle, left_out=self._absences(name, {*bundle.scans}))
+            if bundle.scans:
+                places = interpolation(STATIONS, len(bundle.nodes)) @ lines[name]
+                cause = "lie outside the image or mask, or on unusable voxels"
+                bundle = fill_missing(replace(bundle, coordinates=places), cause)
+            yield bundle
 
     def _quality(self, scan: str, pose: Pose, sampled: Record) -> Record:
         fitted, traced = self.fitted.records[scan], self.traced.records[scan]
@@ -134,7 +96,7 @@ class _Assembly:
 
     def __call__(self, out: Path) -> Record:
         poses, lines = align(
-            {scan: read_centres(self._traces(scan)) for scan in self.traced.records}
+            {scan: read_centres(traces_file(self.study, scan)) for scan in self.traced.records}
         )
         voxel_mm = np.median([record["voxel_mm"] for record in self.traced.records.values()])
         nodes = {
@@ -142,7 +104,8 @@ class _Assembly:
             or int(np.clip(np.rint(length_of(line) / voxel_mm) + 1, 2 * FEWEST_NODES, STATIONS))
             for name, line in lines.items()
         }
-        sampled = self._sample_all(poses, nodes)
+        sampler = Sampler(self.study, self.data, f"samples/{self.data}", nodes)
+        sampled = sampler.run(poses, self.jobs, force=self.force)
         _report_shapes(poses, self.traced.records)
         if self.data == "odf":
             shares = [record["negative_share"] or 0 for record in sampled.values()]
@@ -152,10 +115,13 @@ class _Assembly:
             )
         quality = {scan: self._quality(scan, pose, sampled[scan]) for scan, pose in poses.items()}
         flags = scan_flags(quality, _name_protocols(quality))
-        summary = store_sequences(out, self.cohort, self._bundles(sampled, lines, nodes), flags)
+        summary = store_sequences(out, self.cohort, self._bundles(sampler, sampled, lines), flags)
+        write_arrays(out / FRAME, lines)
         fits = self.fitted.records.values()
         return summary | {
             "quality": quality,
+            "nodes": nodes,
+            "odf_order": next(iter(fits)).get("order"),
             "ends": {name: end_names(line) for name, line in lines.items()},
             "fit": next((own["options"] for own in fits if own.get("shells_used")), None),
         }
@@ -187,7 +153,7 @@ def _report_shapes(poses: dict[str, Pose], traced: dict[str, Record]) -> None:
             log.warning("%s is a single curve in %s; it is used as it is.", name, listing(scans))
 
 
-def sample_study(
+def update_sequences(
     study: Study,
     cohort: Cohort,
     data: str,
@@ -199,7 +165,7 @@ def sample_study(
 ) -> Record:
     """Sequences of the scans that were fitted, from their streamlines."""
     scans = [scan for scan in cohort.scans if scan.id in fitted.records]
-    traced = trace_bundles.trace_study(study, scans, jobs, force=force)
+    traced = trace_study(study, scans, jobs, force=force)
     if not any(record["streamlines"] for record in traced.records.values()):
         reasons = [why for record in traced.records.values() for why in record["failed"].values()]
         raise InputError(f"No scan has a usable bundle{f': {reasons[0]}' if reasons else ''}.")

@@ -5,18 +5,24 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from dmri_dcnn.diffusion.scalars import Array, anisotropy
 from dmri_dcnn.diffusion.sequences import BundleSequences
+from dmri_dcnn.io.arrays import open_arrays
 from dmri_dcnn.io.models import Arrays
 from dmri_dcnn.io.provenance import Record
 from dmri_dcnn.io.sequences import read_bundle, read_membership
 from dmri_dcnn.pipelines.bundle_inputs import Embedding
+from dmri_dcnn.pipelines.bundle_seq import FRAME
 from dmri_dcnn.pipelines.classify_settings import TrainSettings
 from dmri_dcnn.pipelines.cohort import Cohort
 from dmri_dcnn.pipelines.prepare import Prepared
 from dmri_dcnn.stats.design import Indices
 from dmri_dcnn.training.examples import Examples
+
+LINE = "line."
+"""With a bundle's name, its mean line among a model's arrays."""
 
 _FLAT_NODES, _CURVED_NODES = 30_000, 2000
 """How many pass through a network at once."""
@@ -40,9 +46,15 @@ class BundleSource:
         return self.prepared.record["key"], {name: self._scans(name) for name in self.names}
 
     @property
-    def frame(self) -> Record | None:
-        """The common frame, which new scans must be brought into. Profile tables have none."""
-        return self.prepared.record.get("frame")
+    def frame(self) -> tuple[Record | None, Arrays]:
+        """What it takes to sample a new scan as these were. Profile tables have nothing."""
+        record = self.prepared.record
+        if "nodes" not in record:
+            return None, {}
+        shells = sorted({tuple(own["shells"] or ()) for own in record["quality"].values()})
+        with open_arrays(self.prepared.sequences.with_name(FRAME)) as stored:
+            lines = {LINE + name: stored.get_tensor(name) for name in record["nodes"]}
+        return {"nodes": record["nodes"], "shells": shells, "odf_order": record["odf_order"]}, lines
 
     def _scans(self, name: str) -> list[str]:
         return [scan.id for scan in self.cohort.scans if name not in scan.failed_bundles]
@@ -82,9 +94,13 @@ class BundleInputs:
 
     @property
     def preprocessing(self) -> tuple[Record, Arrays]:
-        return self.embedding.description | {"frame": self.source.frame}, self.embedding.arrays
+        frame, lines = self.source.frame
+        return self.embedding.description | {"frame": frame}, self.embedding.arrays | lines
 
     def examples(self, scans: Sequence[str], labels: Indices, settings: TrainSettings) -> Examples:
-        inputs = self.embedding.examples(self.source, scans)
-        at_once = (_CURVED_NODES if settings.curved else _FLAT_NODES) // inputs.shape[1:3].numel()
-        return Examples.in_memory(inputs, labels, max(1, at_once))
+        return as_examples(self.embedding.examples(self.source, scans), labels, settings)
+
+
+def as_examples(inputs: Tensor, labels: Indices, settings: TrainSettings) -> Examples:
+    at_once = (_CURVED_NODES if settings.curved else _FLAT_NODES) // inputs.shape[1:3].numel()
+    return Examples.in_memory(inputs, labels, max(1, at_once))

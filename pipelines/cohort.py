@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from dmri_dcnn import limits
@@ -10,7 +10,7 @@ from dmri_dcnn.diffusion.sequences import BundleSequences
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io import bids, manifest, tracula
 from dmri_dcnn.io.conventions import BVEC_CONVENTIONS
-from dmri_dcnn.io.listing import listing as listing
+from dmri_dcnn.io.listing import by_reason, listing
 from dmri_dcnn.io.participants import Participants, join_participants, loosest_spelling, match_ids
 from dmri_dcnn.io.profile_sources import find_profiles
 from dmri_dcnn.io.profiles import read_profiles
@@ -183,14 +183,23 @@ def create_study(study: Study, *, force: bool = False) -> Cohort:
     return cohort
 
 
-def design_for(
-    study: Study, cohort: Cohort, question: Question, skip: Collection[str] = ()
-) -> Design:
-    """The design for a question in the user's spelling, without the scans in ``skip``."""
-    table = cohort.participants.table.loc[[s.id for s in cohort.scans if s.id not in skip]]
+def warn_of_left_out(reasons: Mapping[str, str]) -> None:
+    for reason, scans in by_reason(reasons).items():
+        log.warning("Left out (%s): %s.", reason, listing(scans))
+
+
+def chosen_bundles(wanted: tuple[str, ...], known: list[str]) -> list[str]:
+    for name in wanted:
+        if name not in known:
+            raise InputError(f"There is no bundle '{name}'. There are: {listing(known, 80)}.")
+    return [name for name in known if name in wanted or not wanted]
+
+
+def spelled_as_in_table(study: Study, cohort: Cohort, question: Question) -> Question:
+    """The user's question with the table's own names, and its column of people if none is named."""
 
     def column(name: str) -> str:
-        name = find_column(name, table, study.participants)
+        name = find_column(name, cohort.participants.table, study.participants)
         if cell := cohort.participants.doubtful.get(name):
             raise InputError(
                 f"{study.participants}: '{cell}' in column '{name}' may or may not be thousands. "
@@ -212,6 +221,15 @@ def design_for(
             f"{study.source} is longitudinal, but does not say whose each scan is. Add a column "
             f"person_id to {study.participants}, or name such a column with --person."
         )
+    return question
+
+
+def design_for(
+    study: Study, cohort: Cohort, question: Question, skip: Collection[str] = ()
+) -> Design:
+    """The design for a question in the user's spelling, without the scans in ``skip``."""
+    table = cohort.participants.table.loc[[s.id for s in cohort.scans if s.id not in skip]]
+    question = spelled_as_in_table(study, cohort, question)
     try:
         return build_design(table, question)
     except InputError as error:

@@ -11,20 +11,21 @@ import numpy as np
 from dmri_dcnn.diffusion.gradients import Gradients
 from dmri_dcnn.diffusion.noise import SAMPLE_VOXELS
 from dmri_dcnn.diffusion.odfs import BASIS, OdfFitter, OdfModel, choose_model
+from dmri_dcnn.diffusion.protocols import same_shells
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.dwi import DwiFiles, read_gradients
 from dmri_dcnn.io.images import read_mask, read_voxels, write_voxels
+from dmri_dcnn.io.listing import listing
 from dmri_dcnn.io.provenance import Record
 from dmri_dcnn.io.streamlines import read_traces
 from dmri_dcnn.io.study import SETTINGS, Study
 from dmri_dcnn.pipelines import trace_bundles
-from dmri_dcnn.pipelines.cohort import Cohort, listing
+from dmri_dcnn.pipelines.cohort import Cohort
 from dmri_dcnn.pipelines.remembered import remember
 from dmri_dcnn.pipelines.settings import GradientSettings
 from dmri_dcnn.pipelines.stage import Job, Outcome, run_stage
 
 STAGE, IMAGE = "odfs", "odf.nii.gz"
-_SAME_SHELL = 0.05
 
 log = logging.getLogger(__name__)
 
@@ -97,11 +98,7 @@ def _common_model(tables: dict[str, Gradients]) -> OdfModel:
     protocols: dict[tuple[int, ...], list[str]] = {}
     for scan, gradients in tables.items():
         shells = tuple(gradients.shells)
-        alike = (
-            known
-            for known in protocols
-            if len(known) == len(shells) and np.allclose(known, shells, rtol=_SAME_SHELL)
-        )
+        alike = (known for known in protocols if same_shells(known, shells))
         protocols.setdefault(next(alike, shells), []).append(scan)
     if len(protocols) > 1:
         described = "; ".join(
@@ -150,7 +147,7 @@ def fit_study_odfs(
             settings,
             study.scan_folder(STAGE, scan),
             model,
-            study.scan_folder(trace_bundles.STAGE, scan) / trace_bundles.TRACES,
+            trace_bundles.traces_file(study, scan),
         )
         for scan in traced.records
     }

@@ -9,8 +9,8 @@ import numpy as np
 from dmri_dcnn.diffusion.directions import UNCHANGED, likely_corrections
 from dmri_dcnn.diffusion.outliers import TURNED, Screening, seems_reversed, unusually_high
 from dmri_dcnn.diffusion.sequences import BundleSequences
+from dmri_dcnn.io.listing import listing
 from dmri_dcnn.io.provenance import Record
-from dmri_dcnn.pipelines.cohort import listing
 
 RULES = 1
 """Raise this when a rule or a measure changes, so that stored flags are worked out again."""

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.models import Arrays, read_arrays, write_arrays
+from dmri_dcnn.io.models import Arrays, read_groups, write_groups
 from dmri_dcnn.io.provenance import Record
 from dmri_dcnn.io.study import Study
 from dmri_dcnn.models.bundle_classifier import BundleClassifier
@@ -47,7 +47,7 @@ def _test(learner: Learner, folder: Path, out: Path) -> Record:
     torch.set_num_threads(1)
     trained = learner.train(folder)
     found = outputs(trained.network, trained.examples[learner.split.test])
-    write_arrays(out / _PREDICTIONS, {"test": found})
+    write_groups(out / _PREDICTIONS, {"test": found})
     return {"bundles": list(trained.inputs.preprocessing[0].get("nodes", ()))}
 
 
@@ -68,7 +68,7 @@ def network_predictions(
     for job in work.values():
         (job.folder / CHECKPOINT).unlink(missing_ok=True)
     return [
-        (read_arrays(job.folder / _PREDICTIONS)["test"], outcome.records[name]["bundles"])
+        (read_groups(job.folder / _PREDICTIONS)["test"], outcome.records[name]["bundles"])
         for name, job in work.items()
     ]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from dmri_dcnn.io.models import Arrays, read_arrays, write_arrays
+from dmri_dcnn.io.models import Arrays, read_groups, write_groups
 from dmri_dcnn.io.provenance import key_of
 from dmri_dcnn.models.classifier import Classifier
 from dmri_dcnn.pipelines.classify_settings import TrainSettings
@@ -89,7 +89,7 @@ class Learner:
         stops_early = settings.validation and not settings.reads_bundles
         inner = self.validation_split() if stops_early else Split(self.split.train, np.arange(0))
 
-        earlier = read_arrays(folder / CHECKPOINT).get(key)
+        earlier = read_groups(folder / CHECKPOINT).get(key)
         if earlier:
             log.info("Resuming after epoch %d.", len(earlier["history"]))
         saved = time.monotonic()
@@ -97,7 +97,7 @@ class Learner:
         def after_epoch(done: int, state: Callable[[], State]) -> None:
             nonlocal saved
             if time.monotonic() - saved >= SECONDS_BETWEEN_CHECKPOINTS:
-                write_arrays(folder / CHECKPOINT, {key: as_arrays(state())})
+                write_groups(folder / CHECKPOINT, {key: as_arrays(state())})
                 saved = time.monotonic()
             if progress:
                 progress(done, recipe.epochs)

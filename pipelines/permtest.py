@@ -2,7 +2,7 @@
 
 import logging
 import os
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -10,16 +10,17 @@ import pandas as pd
 
 from dmri_dcnn.diffusion.outliers import TURNED
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.provenance import fingerprint, key_of, read_record
+from dmri_dcnn.io.provenance import fingerprint, read_record
 from dmri_dcnn.io.results import write_results
 from dmri_dcnn.io.sequences import read_bundle, read_membership
-from dmri_dcnn.io.study import Study, file_name
+from dmri_dcnn.io.study import Study
 from dmri_dcnn.pipelines.accounting import UNTESTED, selection, subjects_table
 from dmri_dcnn.pipelines.bundle_jobs import SEQUENCES_CHANGED
 from dmri_dcnn.pipelines.bundle_test import DCNN_SHARE
-from dmri_dcnn.pipelines.cohort import design_for, listing
+from dmri_dcnn.pipelines.cohort import chosen_bundles, design_for, warn_of_left_out
 from dmri_dcnn.pipelines.environment import one_thread_each
 from dmri_dcnn.pipelines.family import Family, run_family
+from dmri_dcnn.pipelines.naming import results_folder
 from dmri_dcnn.pipelines.nuisance import scan_measures, warn_of_confounding
 from dmri_dcnn.pipelines.prepare import Prepared
 from dmri_dcnn.pipelines.settings import PermtestSettings
@@ -28,24 +29,7 @@ from dmri_dcnn.pipelines.stage import RECORD
 from dmri_dcnn.stats.design import Question
 from dmri_dcnn.training.devices import resolve_device
 
-_LONGEST_NAME = 100
-
 log = logging.getLogger(__name__)
-
-
-def default_folder(study: Study, question: Question, settings: PermtestSettings) -> Path:
-    """Named after everything that is not a default, so that analyses never replace each other."""
-    words = [question.group, settings.data]
-    for options in (question, settings):
-        for option in fields(options):
-            value = getattr(options, option.name)
-            if option.name not in ("group", "data", "device") and value != option.default:
-                text = "+".join(value) or "none" if isinstance(value, tuple) else value
-                words.append(f"{option.name}-{text}")
-    name = file_name("_".join(words).replace(" ", "-"))
-    if len(name) > _LONGEST_NAME:
-        name = f"{name[: _LONGEST_NAME - 9]}_{key_of(words)[:8]}"
-    return study.folder / "results" / name
 
 
 def _mention_flags(subjects: pd.DataFrame) -> None:
@@ -58,13 +42,6 @@ def _mention_flags(subjects: pd.DataFrame) -> None:
             flagged["participant_id"].nunique(),
             ", ".join(kinds),
         )
-
-
-def _chosen_bundles(wanted: tuple[str, ...], known: list[str]) -> list[str]:
-    for name in wanted:
-        if name not in known:
-            raise InputError(f"There is no bundle '{name}'. There are: {listing(known, 80)}.")
-    return [name for name in known if name in wanted or not wanted]
 
 
 def _kept_tests(study: Study, out: Path) -> Path:
@@ -89,15 +66,15 @@ def permtest(
     inputs = {"participants": prepared.participants, "sequences": fingerprint(prepared.sequences)}
     cohort, record = prepared.cohort, prepared.record
     membership = read_membership(prepared.sequences)
-    names = _chosen_bundles(settings.bundles, list(membership))
+    names = chosen_bundles(settings.bundles, list(membership))
     design = design_for(study, cohort, question, skip=prepared.failures)
-    out = out or default_folder(study, replace(design.question, person=question.person), settings)
+    asked = replace(design.question, person=question.person), settings
+    out = out or results_folder(
+        study, [design.question.group, settings.data], asked, skip=("group", "data", "device")
+    )
     for note in design.notes:
         log.info("%s", note)
-    everywhere = cohort.left_out | design.left_out
-    for reason in dict.fromkeys(everywhere.values()):
-        scans = [scan for scan, own in everywhere.items() if own == reason]
-        log.warning("Left out (%s): %s.", reason, listing(scans))
+    warn_of_left_out(cohort.left_out | design.left_out)
 
     measures, technical = scan_measures(record["quality"], design, settings.data, settings.nuisance)
     adjusted = warn_of_confounding(design, measures, technical)

@@ -19,7 +19,7 @@ from dmri_dcnn.io.study import Study
 from dmri_dcnn.io.tables import find_column, write_table
 from dmri_dcnn.models.classifier import Classifier
 from dmri_dcnn.pipelines.bundle_inputs import Embedding
-from dmri_dcnn.pipelines.bundle_source import BundleInputs
+from dmri_dcnn.pipelines.bundle_source import as_examples
 from dmri_dcnn.pipelines.classify_settings import TrainSettings
 from dmri_dcnn.pipelines.cohort import open_cohort
 from dmri_dcnn.pipelines.held_out import outputs
@@ -133,7 +133,7 @@ def _predict_scans(model: Model, study: Study, device: str, jobs: int | None) ->
     weights, work = model.record["weights_sha256"], {}
     for scan in cohort.scans:
         transform = transforms.get(scan.id)
-        new = scan.files and NewScan(scan.files, sites.get(scan.id), transform)
+        new = NewScan(scan.files, sites.get(scan.id), transform) if scan.files else None
         work[scan.id] = Job(
             study.scan_folder(f"predictions/{weights[:12]}", scan.id),
             {"model": [weights, description], "site": sites.get(scan.id)}
@@ -144,25 +144,22 @@ def _predict_scans(model: Model, study: Study, device: str, jobs: int | None) ->
         )
     outcome = run_stage("Classifying", work, jobs)
     found = {scan: record["probabilities"] for scan, record in outcome.records.items()}
-    for scan, message in outcome.failures.items():
-        log.error("%s: %s", scan, message)
+    for name, message in outcome.failures.items():
+        log.error("%s: %s", name, message)
     return Predictions(_table(model, list(work), found), outcome.failures)
 
 
 def _predict_bundles(model: Model, study: Study, device: str, jobs: int | None) -> Predictions:
     embedding, levels = Embedding(*model.preprocessing), model.record["levels"]
     source = bundles_for(study, model.settings.data, embedding, jobs)
-    everyone = [scan.id for scan in source.cohort.scans]
-    examples = BundleInputs(source, embedding).examples(
-        everyone, np.zeros(len(everyone), int), model.settings
-    )
-    distances = np.concatenate([strangeness(embedding, piece) for piece in examples])
+    everyone, distances = source.scans, strangeness(embedding, source.inputs)
+    examples = as_examples(source.inputs, np.zeros(len(everyone), int), model.settings)
     present = np.isfinite(distances)
     rows = np.flatnonzero(present.any(1))
     if not len(rows):
-        raise InputError(f"No scan has any of the model's bundles: {listing(embedding.bundles)}.")
+        raise InputError(f"No usable scan has any of the model's {listing(embedding.bundles)}.")
     scans = [everyone[row] for row in rows]
-    if lacking := [scan for scan in everyone if scan not in {*scans, *source.failures}]:
+    if lacking := sorted({*everyone} - {*scans, *source.failures}):
         log.warning("Without any of the model's bundles, so not classified: %s.", listing(lacking))
     if strange := [
         s for s, own in zip(scans, distances[rows], strict=True) if np.nanmedian(own) > 3

@@ -12,7 +12,7 @@ from dmri_dcnn.io.locks import locked
 from dmri_dcnn.io.provenance import Record, fingerprint, read_record
 from dmri_dcnn.io.scans import Scan
 from dmri_dcnn.io.study import Study
-from dmri_dcnn.pipelines.bundle_seq import sample_study
+from dmri_dcnn.pipelines.bundle_seq import update_sequences
 from dmri_dcnn.pipelines.cohort import Cohort, join_cohort, open_cohort
 from dmri_dcnn.pipelines.environment import one_thread_each
 from dmri_dcnn.pipelines.fit_tensors import describe_tensors, fit_study_tensors
@@ -47,7 +47,7 @@ class Prepared:
 
 
 @contextmanager
-def _working_on(study: Study, data: str) -> Iterator[None]:
+def working_on(study: Study, data: str) -> Iterator[None]:
     """Commands take turns, lest one replace what another is reading. Shards work side by side."""
     with ExitStack() as stack:
         if os.access(study.folder, os.W_OK):
@@ -74,13 +74,13 @@ def fit_study(
     if study.kind == "profiles":
         raise InputError("A study of profile tables has no scans to fit. Go on with permtest.")
     if isinstance(settings, TensorSettings):
-        with _working_on(study, "tensor"):
+        with working_on(study, "tensor"):
             outcome = fit_study_tensors(study, cohort, settings, jobs, force=force)
         summarise = describe_tensors
     else:
         from dmri_dcnn.pipelines import fit_odfs  # DIPY is slow to import
 
-        with _working_on(study, "odf"), scan_by_scan():
+        with working_on(study, "odf"), scan_by_scan():
             outcome = fit_odfs.fit_study_odfs(study, cohort, settings, jobs, force=force)
         summarise = fit_odfs.describe_odfs
     for scan, message in outcome.failures.items():
@@ -98,6 +98,11 @@ def _settings_kind(data: str) -> type[GradientSettings]:
 
 def last_fit_settings(study: Study, data: str) -> GradientSettings | None:
     return recall(study.folder / f"{data}s", _settings_kind(data))
+
+
+def update_fits(study: Study, cohort: Cohort, data: str, jobs: int | None) -> Outcome:
+    last = last_fit_settings(study, data)
+    return fit_study(study, cohort, last or _settings_kind(data)(), jobs, describe=last is None)
 
 
 def _archived(study: Study, data: str, table: Record) -> Prepared | None:
@@ -137,12 +142,12 @@ def prepare(
             raise InputError(
                 "Profile tables hold no ODFs, and their nodes are fixed. Drop that option."
             )
-        with _working_on(study, data):
+        with working_on(study, data):
             record = import_profiles(study, cohort, force=force)
         return Prepared(cohort, folder / SEQUENCES, record, {}, table)
 
-    with _working_on(study, data):
-        kind, fit_settings = _settings_kind(data), last_fit_settings(study, data)
+    with working_on(study, data):
+        fit_settings = last_fit_settings(study, data)
         settings = settings or recall(folder, SequenceSettings)
         if not from_scratch and (fit_settings is None or settings is None):
             needed = f"fit-{data}s" if fit_settings is None else f"bundle-seq --data {data}"
@@ -151,8 +156,7 @@ def prepare(
             )
         settings = settings or SequenceSettings()
         remember(folder, settings)  # Now, so that a shard's or a killed run's options hold.
-        is_first = fit_settings is None
-        fitted = fit_study(study, cohort, fit_settings or kind(), jobs, describe=is_first)
-        record = sample_study(study, cohort, data, settings, fitted, jobs, force=force)
+        fitted = update_fits(study, cohort, data, jobs)
+        record = update_sequences(study, cohort, data, settings, fitted, jobs, force=force)
     cohort = with_scan_columns(cohort, record["quality"])
     return Prepared(cohort, folder / SEQUENCES, record, fitted.failures, table)

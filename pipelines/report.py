@@ -7,13 +7,14 @@ from pathlib import Path
 import pandas as pd
 
 from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.listing import listing
 from dmri_dcnn.io.provenance import Record, fingerprint
 from dmri_dcnn.io.report import figure_stem, write_report
 from dmri_dcnn.io.results import StoredResults, read_results, still_holding
 from dmri_dcnn.io.sequences import read_membership
 from dmri_dcnn.io.study import SETTINGS, Study
 from dmri_dcnn.pipelines.accounting import selection
-from dmri_dcnn.pipelines.cohort import design_for, listing
+from dmri_dcnn.pipelines.cohort import design_for
 from dmri_dcnn.pipelines.flags import Flag, stored_flags
 from dmri_dcnn.pipelines.nuisance import confounding, scan_measures
 from dmri_dcnn.pipelines.prepare import Prepared

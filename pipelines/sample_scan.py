@@ -19,7 +19,7 @@ SAMPLES = "samples.safetensors"
 def sample_scan(
     data: str, image: Path, traces_file: Path, nodes: dict[str, int], pose: Pose, out: Path
 ) -> Record:
-    traces = read_traces(traces_file)
+    traces = {name: own for name, own in read_traces(traces_file).items() if name in nodes}
     voxels = [trace.voxels for trace in traces.values()]
     stored = read_voxels(image, np.concatenate(voxels)).T
     by_bundle = np.split(stored, np.cumsum([len(own) for own in voxels])[:-1])

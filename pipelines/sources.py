@@ -8,11 +8,11 @@ from dmri_dcnn.io.provenance import Record
 from dmri_dcnn.io.sequences import read_membership
 from dmri_dcnn.io.study import Study
 from dmri_dcnn.models.classifier import Classifier
+from dmri_dcnn.models.scan_classifier import ScanClassifier
 from dmri_dcnn.pipelines.bundle_inputs import Embedding
 from dmri_dcnn.pipelines.bundle_source import BundleSource
 from dmri_dcnn.pipelines.classify_settings import TrainSettings
-from dmri_dcnn.pipelines.cohort import Cohort
-from dmri_dcnn.pipelines.permtest import _chosen_bundles as chosen_bundles
+from dmri_dcnn.pipelines.cohort import Cohort, chosen_bundles
 from dmri_dcnn.pipelines.prepare import prepare
 from dmri_dcnn.stats.design import Indices
 from dmri_dcnn.training.classify import seeded
@@ -51,7 +51,7 @@ class Source(Protocol):
 def open_source(study: Study, settings: TrainSettings, jobs: int | None) -> Source:
     """Brings the earlier stages up to date."""
     if settings.reads_bundles:
-        prepared = prepare(study, settings.data, jobs)
+        prepared = prepare(study, settings.data, jobs, from_scratch=True)
         known = list(read_membership(prepared.sequences))
         return BundleSource(prepared, chosen_bundles(settings.bundles, known))
     # DIPY's registration is slow to import.
@@ -67,6 +67,4 @@ def build_network(
     with seeded(settings.seed):
         if settings.reads_bundles:
             return Embedding(*preprocessing).classifier(settings, classes)
-        from dmri_dcnn.models.scan_classifier import ScanClassifier
-
         return ScanClassifier(settings.model, classes, preprocessing[0]["recipe"]["order"])

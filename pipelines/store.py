@@ -9,10 +9,10 @@ import numpy as np
 from dmri_dcnn.diffusion.alignment import end_names
 from dmri_dcnn.diffusion.outliers import screen
 from dmri_dcnn.diffusion.sequences import BundleSequences
-from dmri_dcnn.io.listing import by_reason
+from dmri_dcnn.io.listing import by_reason, listing
 from dmri_dcnn.io.provenance import Record, key_of
 from dmri_dcnn.io.sequences import write_sequences
-from dmri_dcnn.pipelines.cohort import Cohort, listing
+from dmri_dcnn.pipelines.cohort import Cohort
 from dmri_dcnn.pipelines.flags import RULES, Flag, announce, sequence_flags
 
 SEQUENCES = "sequences.h5"

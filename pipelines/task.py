@@ -2,21 +2,18 @@
 
 import logging
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.listing import listing
 from dmri_dcnn.io.study import Study
 from dmri_dcnn.io.tables import find_column
 from dmri_dcnn.pipelines.classify_settings import Target
-from dmri_dcnn.pipelines.cohort import Cohort
+from dmri_dcnn.pipelines.cohort import Cohort, spelled_as_in_table, warn_of_left_out
 from dmri_dcnn.stats.columns import SITE, as_levels, sorted_levels
-from dmri_dcnn.stats.design import Indices, Question
-from dmri_dcnn.stats.design import _chosen_levels as chosen_levels
-from dmri_dcnn.stats.design import _complete_rows as complete_rows
+from dmri_dcnn.stats.design import Indices, Question, chosen_levels, complete_rows
 
 _FEWEST_PEOPLE = 3
 
@@ -53,14 +50,6 @@ def _site_column(table: pd.DataFrame, group: str) -> str | None:
     return min(varying, key=lambda name: "site" not in name.lower(), default=None)
 
 
-def spelled_as_in_table(study: Study, cohort: Cohort, question: Question) -> Question:
-    def column(name: str) -> str:
-        return find_column(name, cohort.participants.table, study.participants)
-
-    person = column(question.person) if question.person else cohort.participants.person
-    return replace(question, group=column(question.group), person=person)
-
-
 def make_task(study: Study, cohort: Cohort, usable: Collection[str], target: Target) -> Task:
     """Says who is left out, and why. ``usable`` are the scans that have data."""
     question = spelled_as_in_table(
@@ -92,9 +81,7 @@ def make_task(study: Study, cohort: Cohort, usable: Collection[str], target: Tar
     site_names = [] if places is None else sorted_levels(places)
     sites = 0 * labels if places is None else pd.Index(site_names).get_indexer(places)
 
-    for reason in dict.fromkeys(left_out.values()):
-        scans = [scan for scan, own in left_out.items() if own == reason]
-        log.warning("Left out (%s): %s.", reason, listing(scans))
+    warn_of_left_out(left_out)
     sizes = (f"{level} ({(labels == label).sum()})" for label, level in enumerate(levels))
     log.info("Classifying '%s' as %s.", group, ", ".join(sizes))
     if len(people[1]) < len(table):

@@ -23,6 +23,10 @@ _NOTABLY_OUTSIDE, _MOST_OUTSIDE = 0.1, 0.5
 log = logging.getLogger(__name__)
 
 
+def traces_file(study: Study, scan: str) -> Path:
+    return study.scan_folder(STAGE, scan) / TRACES
+
+
 def _trace(image: Path, mask: Path | None, bundles: dict[str, Path], out: Path) -> Record:
     grid = grid_of(open_image(image))
     in_mask = np.zeros(np.prod(grid.shape), dtype=bool)

@@ -12,7 +12,7 @@ import torch
 from tqdm import tqdm
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.models import DESCRIPTION, WEIGHTS, write_arrays
+from dmri_dcnn.io.models import DESCRIPTION, WEIGHTS, write_groups
 from dmri_dcnn.io.provenance import Record, fingerprint
 from dmri_dcnn.io.study import Study
 from dmri_dcnn.io.tables import write_table
@@ -71,7 +71,7 @@ def _write(study: Study, learner: Learner, folder: Path, jobs: int | None, out: 
     trained, task = _train(learner, folder), learner.task
     description, arrays = trained.inputs.preprocessing
     weights = as_arrays(trained.network.state_dict())
-    write_arrays(out / WEIGHTS, {"network": weights, "preprocessing": arrays})
+    write_groups(out / WEIGHTS, {"network": weights, "preprocessing": arrays})
     history = pd.DataFrame(trained.history, columns=["training_loss", "validation_loss"])
     history.insert(0, "epoch", history.index + 1)
     write_table(out / "history.tsv", history)

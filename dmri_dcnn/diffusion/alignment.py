@@ -93,11 +93,16 @@ def _fit(lines: list[Array], has: NDArray[np.bool_], template: Array) -> _Simila
     return _Similarity(rotation, size[:, 0], source, target)
 
 
-def align(centres: Mapping[str, Mapping[str, Array]]) -> tuple[dict[str, Pose], dict[str, Array]]:
+def align(
+    centres: Mapping[str, Mapping[str, Array]], onto: Mapping[str, Array] | None = None
+) -> tuple[dict[str, Pose], dict[str, Array]]:
     """Generalised Procrustes analysis of centre lines, given by scan and then by bundle.
 
     Returns each scan's pose, and each bundle's mean line in mm. The common frame has the
     cohort's mean position, orientation and size, and bundles run as they do in most scans.
+
+    ``onto`` is the mean lines of an earlier frame, which must hold every bundle. That frame is
+    then kept, and no scan's pose depends on another's.
     """
     scans = [scan for scan, bundles in centres.items() if bundles]
     names = sorted({name for bundles in centres.values() for name in bundles})
@@ -105,12 +110,16 @@ def align(centres: Mapping[str, Mapping[str, Array]]) -> tuple[dict[str, Pose], 
     lines, flipped = [], np.zeros_like(has)
     for index, name in enumerate(names):
         own = np.array([centres[scan][name] for scan in scans if name in centres[scan]])
-        flipped[has[:, index], index] = backwards = runs_backwards(own)
+        backwards = np.asarray(
+            ((own - own[:, ::-1]) * onto[name]).sum((1, 2)) < 0 if onto else runs_backwards(own)
+        )
+        flipped[has[:, index], index] = backwards
         own[backwards] = own[backwards, ::-1]
         lines.append(own)
 
-    template, misfits = np.array([own.mean(0) for own in lines]), np.zeros(has.shape)
-    for _ in range(_ITERATIONS):
+    template = np.array([onto[name] for name in names] if onto else [own.mean(0) for own in lines])
+    misfits = np.zeros(has.shape)
+    for _ in range(1 if onto else _ITERATIONS):
         fit = _fit(lines, has, template)
         for index, (own, rows) in enumerate(zip(lines, has.T, strict=True)):
             moved = fit.move(rows, own)
@@ -129,7 +138,7 @@ def align(centres: Mapping[str, Mapping[str, Array]]) -> tuple[dict[str, Pose], 
         )
         for row, scan in enumerate(scans)
     }
-    return poses, dict(zip(names, template, strict=True))
+    return poses, dict(onto or zip(names, template, strict=True))
 
 
 def end_names(line: Array) -> tuple[str, str]:

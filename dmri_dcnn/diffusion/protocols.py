@@ -7,6 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 
+def same_shells(one: Sequence[float], other: Sequence[float]) -> bool:
+    """Scanners round b-values."""
+    return len(one) == len(other) and np.allclose(one, other, 0.05)
+
+
 @dataclass(frozen=True)
 class Acquisition:
     """Tensors that were fitted elsewhere have no shells and no volumes."""
@@ -16,10 +21,10 @@ class Acquisition:
     voxel_mm: float
 
     def resembles(self, other: "Acquisition") -> bool:
-        """Scanners round b-values, and preprocessing drops a few volumes."""
+        """Preprocessing drops a few volumes."""
         return (
-            len(self.shells) == len(other.shells)
-            and np.allclose([*self.shells, self.voxel_mm], [*other.shells, other.voxel_mm], 0.05)
+            same_shells(self.shells, other.shells)
+            and np.allclose(self.voxel_mm, other.voxel_mm, 0.05)
             and np.allclose(self.volumes or 0, other.volumes or 0, 0.15)
         )
 

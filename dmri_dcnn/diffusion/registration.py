@@ -84,7 +84,8 @@ def _correlation_ratio(given: Array, values: Array) -> float:
     """Unlike a correlation, it allows the template to be of any contrast."""
     if len(values) < _BINS or not values.std():
         return 0.0
-    bins = np.digitize(given, np.linspace(*np.percentile(given, [1, 99]), _BINS // 2))
+    low, high = np.percentile(given, [1, 99])
+    bins = np.digitize(given, np.linspace(low, high, _BINS // 2))
     means = np.bincount(bins, values) / np.maximum(np.bincount(bins), 1)
     return float(means[bins].std() / values.std())
 
@@ -159,7 +160,7 @@ def _search(template: Volume, scan: Volume, axis: str, degrees: float) -> tuple[
     """From the headers' orientations, turned about one axis."""
     turn = np.eye(4)
     turn[:3, :3] = Rotation.from_euler(axis, degrees, degrees=True).as_matrix()
-    transform = shift(scan.points.mean(0)) @ turn @ shift(-template.points.mean(0))
+    transform: Array = shift(scan.points.mean(0)) @ turn @ shift(-template.points.mean(0))
     for samples, rigid in ((_COARSE, True), (_COARSE, False), (_FINE, False)):
         transform = _refine(template, scan, transform, samples, rigid=rigid)
     return transform, _agreement(template, scan, transform)

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
 
 from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.arrays import open_arrays, write_arrays
 from dmri_dcnn.io.atomic import new_file
 from dmri_dcnn.io.provenance import Record, fingerprint, require_known_format
 
@@ -18,22 +17,19 @@ DESCRIPTION = "model.json"
 WEIGHTS = "model.safetensors"
 
 
-def write_arrays(path: Path, groups: Mapping[str, Mapping[str, np.ndarray]]) -> None:
+def write_groups(path: Path, groups: Mapping[str, Mapping[str, np.ndarray]]) -> None:
     """Each array is stored under ``group/name``."""
-    flat = {
-        f"{group}/{name}": np.array(array, order="C")
-        for group, own in groups.items()
-        for name, array in own.items()
-    }
+    flat = {f"{group}/{name}": own[name] for group, own in groups.items() for name in own}
     with new_file(path) as draft:
-        draft.write_bytes(save(flat))
+        write_arrays(draft, flat)
 
 
-def read_arrays(path: Path) -> dict[str, Arrays]:
+def read_groups(path: Path) -> dict[str, Arrays]:
     """Nothing, if the file is missing or damaged."""
     try:
-        flat = load_file(path)
-    except (OSError, SafetensorError):
+        with open_arrays(path) as stored:
+            flat = {key: stored.get_tensor(key) for key in stored.keys()}  # noqa: SIM118
+    except (OSError, InputError):
         return {}
     groups: dict[str, Arrays] = {}
     for key, array in flat.items():
@@ -57,4 +53,4 @@ def read_model(path: Path) -> tuple[Record, dict[str, Arrays]]:
         raise InputError(
             f"{folder / WEIGHTS} is missing, damaged or from another model. Copy the model again."
         )
-    return record, read_arrays(folder / WEIGHTS)
+    return record, read_groups(folder / WEIGHTS)

@@ -13,7 +13,6 @@ from dmri_dcnn.diffusion.bundles import STATIONS, Trace
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.io.arrays import open_arrays, write_arrays
 from dmri_dcnn.io.images import Grid
-from dmri_dcnn.io.tractograms import read_streamlines as read_streamlines
 
 
 def write_trk(path: Path, paths: list[NDArray[np.intp]], grid: Grid) -> None:

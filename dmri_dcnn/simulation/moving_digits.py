@@ -34,7 +34,7 @@ def moving_digits(
     room = SIDE - np.array([height, width])
     labels = np.repeat(np.arange(len(angles)), clips_per_angle)
     clips = np.zeros((len(labels), FRAMES, 1, SIDE, SIDE), np.uint8)
-    for clip, label in zip(clips, labels, strict=True):
+    for clip, label in zip(clips, labels.tolist(), strict=True):
         paths = bouncing_paths(room * rng.random((DIGITS_PER_CLIP, 2)), angles[label], room)
         for digit, path in zip(rng.choice(digits, DIGITS_PER_CLIP), paths, strict=True):
             for frame, (row, column) in zip(clip[:, 0], path, strict=True):

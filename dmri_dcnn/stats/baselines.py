@@ -11,7 +11,8 @@ from dmri_dcnn.stats.design import Indices
 from dmri_dcnn.stats.linear_model import Array
 from dmri_dcnn.stats.splits import Split, cross_validation
 
-_STRENGTHS = (0.1, 0.3, 1.0, 3.0, 10.0)
+_STRENGTHS = (25, 75, 250, 2500)
+"""C times the number of scans. With stronger penalties, small cohorts select nothing at all."""
 
 
 def majority(labels: Indices, split: Split) -> Array:
@@ -34,14 +35,18 @@ def sparse_logistic(profiles: Array, labels: Indices, people: Indices, split: Sp
 
     def predict(strength: float, train: Indices, test: Indices) -> Array:
         model = LogisticRegression(
-            C=strength, l1_ratio=1, solver="liblinear", class_weight="balanced", random_state=0
+            C=strength / len(train),
+            l1_ratio=1,
+            solver="liblinear",
+            class_weight="balanced",
+            random_state=0,
         )
         fitted = OneVsRestClassifier(model).fit(features[train], labels[train])
         return fitted.predict_proba(features[test])
 
     own = labels[split.train]
     if min(len(np.unique(people[split.train][own == label])) for label in np.unique(own)) < 3:
-        return predict(1.0, split.train, split.test)
+        return predict(_STRENGTHS[0], split.train, split.test)
     inner = cross_validation(own, people[split.train], 3, np.random.default_rng(0))
 
     def loss(strength: float) -> float:

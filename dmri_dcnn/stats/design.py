@@ -155,7 +155,7 @@ class Design:
             )
 
 
-def _complete_rows(table: pd.DataFrame, question: Question) -> tuple[pd.DataFrame, dict[str, str]]:
+def complete_rows(table: pd.DataFrame, question: Question) -> tuple[pd.DataFrame, dict[str, str]]:
     left_out: dict[str, str] = {}
     for name in question.columns:
         missing = table[name].isna()
@@ -166,7 +166,7 @@ def _complete_rows(table: pd.DataFrame, question: Question) -> tuple[pd.DataFram
     return table, left_out
 
 
-def _chosen_levels(column: pd.Series, question: Question) -> list[str]:
+def chosen_levels(column: pd.Series, question: Question) -> list[str]:
     known = sorted_levels(column)
     spelling = {level.casefold(): level for level in known}
     for level in question.levels:
@@ -223,7 +223,7 @@ def build_design(table: pd.DataFrame, question: Question) -> Design:
     group, person = question.group, question.person
     if group in question.covariates:
         raise InputError(f"Column '{group}' is both the group and a covariate. Drop the covariate.")
-    table, left_out = _complete_rows(table, question)
+    table, left_out = complete_rows(table, question)
     table = table.copy()
 
     def leave_out(rows: pd.Series, reason: str) -> pd.DataFrame:
@@ -235,7 +235,7 @@ def build_design(table: pd.DataFrame, question: Question) -> Design:
         table[group], question.categorical, question.continuous
     ):
         table[group] = as_levels(table[group])
-        levels = _chosen_levels(table[group], question)
+        levels = chosen_levels(table[group], question)
         limits.LEVELS.check(len(levels), f"Column '{group}'")
         table = leave_out(~table[group].isin(levels), f"another level of '{group}'")
     if as_levels(table[group]).nunique() < 2:

@@ -90,7 +90,7 @@ def summarise(labels: Indices, people: Indices, rounds: Sequence[Round]) -> dict
         ],
         axis=0,
     )
-    summary = {}
+    summary: dict[str, float] = {}
     for (name, own), spread in zip(round_scores(labels, rounds).items(), draws.T, strict=True):
         of_one_class = classes == 2 and name in ("sensitivity", "specificity")
         low, high = np.quantile(spread.reshape(2, -1)[int(of_one_class)], [0.025, 0.975])
