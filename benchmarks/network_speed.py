@@ -1,6 +1,7 @@
 """A forward and backward pass of the scan networks, against their literal versions.
 
 Each side runs in a new process, on one thread, with the allocator's settings that workers get.
+The literal side may also keep all memory that it frees, which spares it the page faults.
 """
 
 import json
@@ -19,8 +20,14 @@ from dmri_dcnn.geometry.gauge import plain_stencil
 from dmri_dcnn.geometry.healpix import PIXELS, harmonics, pixel_directions
 from dmri_dcnn.models.scan_classifier import ScanClassifier
 from dmri_dcnn.models.steerable import GaugeConv
-from dmri_dcnn.pipelines.environment import one_thread_each
+from dmri_dcnn.pipelines.environment import one_thread_each, variables
 from tests.literal_scans import Neighbourhoods, gauge_convolution, scan_logits
+
+_KEEP_ALL = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**36)}
+_WORKER = (
+    "import sys; sys.path.insert(0, '');"
+    "from benchmarks.network_speed import _measure; _measure(*sys.argv[1:])"
+)
 
 Case = tuple[nn.Module, Callable[[], Tensor]]
 
@@ -32,6 +39,8 @@ def full_scan(literal: bool) -> Case:
     model = ScanClassifier("ckn2+gevnet", 2, order=6)
     model.initialise([torch.cat(scan[..., :32, :32, :64].split(16, -1))])
     nn.init.normal_(model.head.weight)
+    for part in model.spatial.parameters():
+        part.data += 0.02 * torch.randn_like(part)  # At orthogonal filters, eigh gives NaN.
     model.eval()
     if not literal:
         return model, lambda: model(scan)
@@ -41,7 +50,7 @@ def full_scan(literal: bool) -> Case:
 
 
 def second_order_layer(literal: bool) -> Case:
-    """GEVNet's widest step but one, on a scan's 150 spheres; with 9 neighbours, not all 192."""
+    """GEVNet's second layer on a scan's 150 spheres. The plain stencil has only 81 pairs."""
     layer = GaugeConv(plain_stencil(), (8, 3), (12, 3))
     field, grid = torch.randn(3, 8, 150, PIXELS, requires_grad=True), Neighbourhoods(np.zeros(192))
     return layer, lambda: gauge_convolution(grid, layer, field) if literal else layer(field)
@@ -69,7 +78,8 @@ def main() -> None:
         for case in sys.argv[1:] or CASES:
             results, cells = [], []
             for side in ("literal", "ours"):
-                cost = program_cost([sys.executable, "-c", _WORKER, case, side, out.name])
+                with variables(_KEEP_ALL if side == "literal" else {}):
+                    cost = program_cost([sys.executable, "-c", _WORKER, case, side, out.name])
                 results.append(json.loads(Path(out.name).read_text()))
                 cells.append(f"{results[-1][0]:.3f} s, {cost.gigabytes:.1f} GB")
             (slow, *theirs), (quick, *ours) = results
@@ -79,11 +89,6 @@ def main() -> None:
             cells.insert(2, f"{slow / quick:.1f}x")
             print(f"| {case} | {' | '.join(cells)} |", flush=True)
 
-
-_WORKER = (
-    "import sys; sys.path.insert(0, '');"
-    "from benchmarks.network_speed import _measure; _measure(*sys.argv[1:])"
-)
 
 if __name__ == "__main__":
     main()
