@@ -72,7 +72,7 @@ def test_crossings_with_one_tensor_are_told_apart_by_their_odfs(tmp_path):
     table, log = analyse(study, *QUICK, "--data", "odf")
     assert "SHORE of order 6" in log and "were negative" in log
     assert (table["p_fwe"] < 0.05).to_dict() == {"cc.genu": False, "lh.cst": True, "rh.cst": False}
-    assert table.loc["lh.cst", "distance"] > 1.5 * table.loc["rh.cst", "distance"]
+    assert list(table.index[table["distance_low"] > 0]) == ["lh.cst"]
     assert table["p_fa"].isna().all() and table["gfa_d"].notna().all()
     assert not (study / "tensors").exists()
     assert analyse(study, *QUICK)[0].loc["lh.cst", "p_fa"] > 0.01
