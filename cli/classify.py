@@ -30,7 +30,9 @@ _training = options.together(
     options.names("--levels", "Only these classes. Of two, the second is the positive one."),
     options.person,
     click.option(
-        "--site", metavar="COLUMN", help="For the site-only baseline.  [default: found by name]"
+        "--site",
+        metavar="COLUMN|none",
+        help="For the site-only baseline.  [default: harmonize's, or found by name]",
     ),
     options.data,
     options.names("--bundles", "The bundles to read.  [default: all]"),

@@ -17,6 +17,7 @@ from dmri_dcnn.cli.sequences import bundle_seq, export
 from dmri_dcnn.errors import NO_ROOM, InputError
 
 _MAKE_ROOM = " Finished work is kept; make room, and run the command again."
+_OUT_OF_MEMORY = "Memory ran out. Finished work is kept; use fewer --jobs, or a larger machine."
 
 
 class _Messages(logging.Handler):
@@ -37,6 +38,11 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             click.echo("\nInterrupted. Finished work is kept, and the next run resumes.", err=True)
             raise SystemExit(128 + signal.SIGINT) from None
+        except (MemoryError, RuntimeError) as error:
+            # torch's own error is known by its name, as importing torch is slow.
+            if not type(error).__name__.endswith("MemoryError"):
+                raise
+            raise click.ClickException(_OUT_OF_MEMORY) from error
         except BrokenPipeError:
             raise
         except OSError as error:

@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
 # Split a study's work among N shards. Here they are background processes; with a scheduler, each
-# round is an array of N tasks that waits for the round before it.
+# round is an array of N tasks that waits for the round before it (afterany, in Slurm).
 # Usage: examples/shards.sh STUDY GROUP_COLUMN [N]
 set -euo pipefail
 study=$1 group=$2 count=${3:-2}
 
+# A scan that fails must not hold up the others. The last command reports it, and fails.
 round() {
     seq "$count" | xargs -P "$count" -I '{index}' \
-        dmri-dcnn "$@" --study "$study" --jobs 1 --shard "{index}/$count"
+        dmri-dcnn "$@" --study "$study" --jobs 1 --shard "{index}/$count" || true
 }
 
 round fit-tensors

@@ -120,6 +120,7 @@ class _Assembly:
         fits = self.fitted.records.values()
         return summary | {
             "quality": quality,
+            "failures": self.fitted.failures | self.traced.failures,
             "nodes": nodes,
             "odf_order": next(iter(fits)).get("order"),
             "ends": {name: end_names(line) for name, line in lines.items()},
@@ -166,11 +167,14 @@ def update_sequences(
     """Sequences of the scans that were fitted, from their streamlines."""
     scans = [scan for scan in cohort.scans if scan.id in fitted.records]
     traced = trace_study(study, scans, jobs, force=force)
+    for scan, message in traced.failures.items():
+        log.error("%s: %s", scan, message)
     if not any(record["streamlines"] for record in traced.records.values()):
         reasons = [why for record in traced.records.values() for why in record["failed"].values()]
         raise InputError(f"No scan has a usable bundle{f': {reasons[0]}' if reasons else ''}.")
     keys = [(fitted.records[scan]["key"], record["key"]) for scan, record in traced.records.items()]
     motion = motion_of(scans)
-    options = asdict(settings) | {"cohort": cohort_key(cohort), "stages": key_of(keys, motion)}
+    stages = key_of(keys, motion, fitted.failures, traced.failures)
+    options = asdict(settings) | {"cohort": cohort_key(cohort), "stages": stages}
     work = _Assembly(study, cohort, data, settings, fitted, traced, motion, jobs, force)
     return Job(study.sequences_folder(data), options, {}, work).result(force=force)

@@ -46,6 +46,10 @@ class BundleSource:
         return self.prepared.record["key"], {name: self._scans(name) for name in self.names}
 
     @property
+    def preparation(self) -> Record:
+        return {}
+
+    @property
     def frame(self) -> tuple[Record | None, Arrays]:
         """What it takes to sample a new scan as these were. Profile tables have nothing."""
         record = self.prepared.record
@@ -95,7 +99,11 @@ class BundleInputs:
     @property
     def preprocessing(self) -> tuple[Record, Arrays]:
         frame, lines = self.source.frame
-        return self.embedding.description | {"frame": frame}, self.embedding.arrays | lines
+        counts = self.source.prepared.record.get("table_nodes")
+        return self.embedding.description | {
+            "frame": frame,
+            "table_nodes": counts,
+        }, self.embedding.arrays | lines
 
     def examples(self, scans: Sequence[str], labels: Indices, settings: TrainSettings) -> Examples:
         return as_examples(self.embedding.examples(self.source, scans), labels, settings)

@@ -221,6 +221,14 @@ def spelled_as_in_table(study: Study, cohort: Cohort, question: Question) -> Que
             f"{study.source} is longitudinal, but does not say whose each scan is. Add a column "
             f"person_id to {study.participants}, or name such a column with --person."
         )
+    known, table = cohort.participants.person, cohort.participants.table
+    if known and question.person not in (None, known):
+        counts = table[question.person].str.casefold().groupby(table[known]).nunique()
+        if len(parted := counts.index[counts > 1]):
+            raise InputError(
+                f"Column '{question.person}' differs between the scans of {listing(list(parted))}, "
+                f"so --person would treat them as different people. Name another column, or none."
+            )
     return question
 
 

@@ -52,18 +52,11 @@ class DcnnStatistic:
         self._fit = fit(description.manifold, *inputs, steps=settings.steps, start=start)
         influences = model.average(self._fit.influences().cpu().numpy())
         self._influences = model.responses(principal_coordinates(influences)[:, None])
-        self._refitted: dict[frozenset[bytes], float] = {}
 
     def __call__(self, contrasts: Array) -> Array:
         if self._settings.method == "linear":
             return self._influences.scores(contrasts)[:, 0]
-        # Relabellings that form the same groups must tie exactly, whatever the rounding.
-        memberships = self._model.memberships(contrasts)
-        keys = [frozenset(map(np.ndarray.tobytes, rows.round(9) + 0.0)) for rows in memberships]
-        new = {key: index for index, key in enumerate(keys) if key not in self._refitted}
-        if new:
-            self._refitted.update(zip(new, self._refit(memberships[[*new.values()]]), strict=True))
-        return np.array([self._refitted[key] for key in keys])
+        return self._refit(self._model.memberships(contrasts))
 
     def _fine_tune(self, memberships: Array, steps: int | None = None) -> Array:
         by_scan = (memberships @ self._model.averaging).reshape(-1, self._model.averaging.shape[1])

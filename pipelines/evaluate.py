@@ -11,6 +11,7 @@ import pandas as pd
 
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.evaluations import write_evaluation
+from dmri_dcnn.io.listing import listing
 from dmri_dcnn.io.models import Arrays
 from dmri_dcnn.io.provenance import fingerprints, key_of
 from dmri_dcnn.io.study import Study
@@ -25,7 +26,7 @@ from dmri_dcnn.pipelines.held_out import (
 from dmri_dcnn.pipelines.learner import Learner
 from dmri_dcnn.pipelines.naming import results_folder
 from dmri_dcnn.pipelines.sources import Source, open_source
-from dmri_dcnn.pipelines.task import Task, make_task
+from dmri_dcnn.pipelines.task import NO_SITE, Task, make_task
 from dmri_dcnn.report.performance import confusion_matrices, contribution_bars, roc_curves
 from dmri_dcnn.stats import splits
 from dmri_dcnn.stats.metrics import Round
@@ -33,6 +34,7 @@ from dmri_dcnn.stats.splits import Split
 from dmri_dcnn.training.devices import resolve_device
 
 _HOLD_OUTS = 5
+_LEAST_WITHIN_SITES = 0.2
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +43,12 @@ def plan(task: Task, settings: SplitSettings, seed: int) -> list[list[Split]]:
     """The splits of each round. More repeats leave the earlier rounds as they are."""
     if settings.scheme == "site" and len(task.site_names) < 2:
         raise InputError("--scheme site needs a column of two or more sites. Name it with --site.")
+    if settings.scheme == "site" and NO_SITE in task.site_names:
+        unknown = task.named(np.flatnonzero(task.sites == task.site_names.index(NO_SITE)))
+        raise InputError(
+            f"Column '{task.target.site}' is empty for {listing(unknown)}, so their site could not "
+            f"be left out. Fill it in, or exclude them."
+        )
     rounds = []
     for number in range(settings.repeats or (_HOLD_OUTS if settings.scheme == "holdout" else 1)):
         rng = np.random.default_rng((seed, 2, number))
@@ -60,6 +68,19 @@ def plan(task: Task, settings: SplitSettings, seed: int) -> list[list[Split]]:
         task.require_every_level(tested, "in a test set", "Use --scheme cv.")
         rounds.append(own)
     return rounds
+
+
+def _shuffled(task: Task, seed: int) -> Task:
+    if splits.share_within_sites(task.labels, task.sites) < _LEAST_WITHIN_SITES:
+        raise InputError(
+            f"'{task.target.site}' all but determines '{task.target.group}', so shuffling within "
+            f"its levels would change next to nothing. Pass --site none to shuffle across them."
+        )
+    labels = splits.shuffled(task.labels, task.people, task.sites, np.random.default_rng((seed, 3)))
+    within = f" within '{task.target.site}'" if task.site_names else ""
+    changed = 100 * np.mean(labels != task.labels)
+    log.warning("The labels are shuffled%s, which changes %.0f%% of them.", within, changed)
+    return replace(task, labels=labels)
 
 
 def _by_round(planned: list[list[Split]], by_split: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -100,11 +121,9 @@ def evaluate(
     """All ``models`` read the same data, and get the same splits. Returns the table of metrics."""
     resolve_device(device)
     source = open_source(study, settings, jobs)
-    task = make_task(study, source.cohort, source.scans, target)
+    task = make_task(study, source, target)
     if scheme.shuffle_labels:
-        rng = np.random.default_rng((settings.seed, 3))
-        task = replace(task, labels=splits.shuffled(task.labels, task.people, task.sites, rng))
-        log.warning("The labels are shuffled%s.", " within sites" if task.site_names else "")
+        task = _shuffled(task, settings.seed)
     planned = plan(task, scheme, settings.seed)
     learners = [
         Learner(source, task, replace(settings, model=model, seed=seed), split, device)
@@ -123,7 +142,7 @@ def evaluate(
     }
 
     tables = {
-        "metrics": performance.metrics_table(task, rounds),
+        "metrics": performance.metrics_table(task, rounds, splits.reciprocity(every)),
         "predictions": performance.predictions_table(task, rounds),
         "confusion": performance.confusion_table(task, rounds),
     }
@@ -146,9 +165,8 @@ def evaluate(
 
     name = "ablation" if tuple(models) == SCAN_MODELS else "+".join(models)
     chosen = asdict(task.target) | asdict(settings) | asdict(scheme) | {"model": list(models)}
-    out = out or results_folder(
-        study, [task.target.group, name], [target, settings, scheme], skip=("group", "model")
-    )
+    words = [task.target.group, name, *(f"{key}-{own}" for key, own in source.preparation.items())]
+    out = out or results_folder(study, words, [target, settings, scheme], skip=("group", "model"))
     write_evaluation(
         out,
         tables,
@@ -157,6 +175,7 @@ def evaluate(
         fingerprints({"participants": study.participants}),
         seed=settings.seed,
         levels=task.levels,
+        preparation=source.preparation,
         data_key=key_of(source.key),
         left_out=task.left_out,
         captions={one.name: one.caption for one in pictures},

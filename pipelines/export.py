@@ -8,6 +8,8 @@ import pandas as pd
 
 from dmri_dcnn.diffusion.scalars import diffusivities
 from dmri_dcnn.diffusion.sequences import BundleSequences
+from dmri_dcnn.io.atomic import new_folder
+from dmri_dcnn.io.ownership import require_ours
 from dmri_dcnn.io.provenance import fingerprints, make_record, write_record
 from dmri_dcnn.io.sequences import read_bundle, read_membership
 from dmri_dcnn.io.tables import write_long_table
@@ -49,6 +51,8 @@ def export(prepared: Prepared, out: Path) -> None:
             for first in range(0, len(rows), _SCANS_PER_PIECE):
                 yield _rows(bundle.select(rows[first : first + _SCANS_PER_PIECE]))
 
-    write_long_table(out, pieces())
-    inputs = fingerprints({"sequences": prepared.sequences})
-    write_record(out.with_name(out.name + ".json"), make_record({}, inputs, [out]))
+    sidecar, inputs = f"{out.name}.json", fingerprints({"sequences": prepared.sequences})
+    require_ours(out.parent, sidecar, [out.name])
+    with new_folder(out.parent, marker=out.name) as draft:
+        write_long_table(draft / out.name, pieces())
+        write_record(draft / sidecar, make_record({}, inputs, [draft / out.name]))

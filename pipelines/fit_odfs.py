@@ -137,7 +137,7 @@ def fit_study_odfs(
     if not tables:
         return Outcome({}, failures)
     model = _common_model(tables)
-    remember(study.folder / STAGE, settings)
+    remember(study, STAGE, settings)
     traced = trace_bundles.trace_study(
         study, [scan for scan in cohort.scans if scan.id in tables], jobs
     )

@@ -128,7 +128,7 @@ def fit_study_tensors(
     *,
     force: bool = False,
 ) -> Outcome:
-    remember(study.folder / STAGE, settings)
+    remember(study, STAGE, settings)
     work = {}
     for scan in cohort.scans:
         out = study.scan_folder(STAGE, scan.id)

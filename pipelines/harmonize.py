@@ -39,7 +39,7 @@ def _references(resampled: Resampled, settings: HarmonizeSettings) -> References
 def remembered_references(resampled: Resampled) -> References | None:
     """None unless harmonisation is switched on."""
     folder = resampled.study.folder / STAGE
-    if settings := recall(folder, HarmonizeSettings):
+    if settings := recall(resampled.study, STAGE, HarmonizeSettings):
         return _references(resampled, settings) if settings.site else None
     if (folder / SCALES).exists():
         raise InputError(f"{folder} has lost its settings. Run 'dmri-dcnn harmonize' again.")
@@ -115,7 +115,7 @@ def harmonize_study(resampled: Resampled, settings: HarmonizeSettings, *, force:
     references, folder = _references(resampled, settings), resampled.study.folder / STAGE
     options = asdict(settings) | {"signals": content_key(resampled, references)}
     record = Job(folder, options, {}, partial(_store, resampled, references)).result(force=force)
-    remember(folder, settings)
+    remember(resampled.study, STAGE, settings)
     counts = {site: len(people) for site, people in references.by_site().items()}
     log.info(
         "The references have '%s' in column '%s': %s.",
@@ -145,7 +145,7 @@ def harmonize_study(resampled: Resampled, settings: HarmonizeSettings, *, force:
 
 def switch_off(study: Study) -> None:
     folder = study.folder / STAGE
-    remember(folder, HarmonizeSettings())
+    remember(study, STAGE, HarmonizeSettings())
     for name in (RECORD, SCALES, SUMMARY):
         (folder / name).unlink(missing_ok=True)
     log.info("Harmonisation is off.")

@@ -24,6 +24,7 @@ from dmri_dcnn.pipelines.workers import run_all
 from dmri_dcnn.stats import baselines
 from dmri_dcnn.stats.splits import Split
 from dmri_dcnn.training.classify import probabilities
+from dmri_dcnn.training.devices import workers_for
 from dmri_dcnn.training.examples import Examples
 
 LOGISTIC, MAJORITY, SITE_ONLY = "sparse-logistic", "majority", "site-only"
@@ -60,9 +61,7 @@ def network_predictions(
         folder = study.folder / "folds" / (key := learner.key)
         name = f"{learner.settings.model}, training {number + 1}"
         work[name] = Job(folder, {"learner": key}, {}, partial(_test, learner, folder))
-    if learners[0].device != "cpu" and torch.cuda.is_available():
-        jobs = jobs or 1  # They would share one GPU's memory.
-    outcome = run_stage("Training", work, jobs, force=force)
+    outcome = run_stage("Training", work, workers_for(learners[0].device, jobs), force=force)
     for name, message in outcome.failures.items():
         raise InputError(f"{name}: {message}")
     for job in work.values():

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dmri_dcnn.diffusion.sequences import BundleSequences, fill_missing
+from dmri_dcnn.io.content import content_key
 from dmri_dcnn.io.profile_sources import find_profiles
 from dmri_dcnn.io.provenance import Record
 from dmri_dcnn.io.study import Study
@@ -36,10 +37,16 @@ def import_profiles(study: Study, cohort: Cohort, *, force: bool = False) -> Rec
         "profiles" if path == study.source else f"profiles {path.relative_to(study.source)}": path
         for path in files
     }
+    counts = {bundle.name: len(bundle.nodes) for bundle in cohort.profiles}
     job = Job(
         study.sequences_folder("tensor"),
-        {"cohort": cohort_key(cohort), "suffix": study.suffix},
+        # The files were read earlier, and may have changed since; what was read decides.
+        {
+            "cohort": cohort_key(cohort),
+            "suffix": study.suffix,
+            "read": content_key(cohort.profiles),
+        },
         inputs,
-        lambda out: store_sequences(out, cohort, bundles()),
+        lambda out: store_sequences(out, cohort, bundles()) | {"table_nodes": counts},
     )
     return job.result(force=force)

@@ -63,6 +63,7 @@ class Learner:
             asdict(self.settings),
             task.scans,
             task.levels,
+            task.person_of.to_dict(),
             *(
                 own.tolist()
                 for own in (task.labels, task.people, self.split.train, self.split.test)
@@ -79,15 +80,16 @@ class Learner:
     def train(self, folder: Path, progress: Callable[[int, int], None] | None = None) -> Trained:
         """Goes on from the checkpoint in ``folder``, if that is of this same training."""
         task, settings, key = self.task, self.settings, self.key
-        inputs = self.source.for_training(task.named(self.split.train), task.named(self.split.test))
+        # A bundle classifier's penalty keeps it from overfitting, so it can train on everyone.
+        stops_early = settings.validation and not settings.reads_bundles
+        inner = self.validation_split() if stops_early else Split(self.split.train, np.arange(0))
+        held_out = task.of_same_people(np.concatenate([self.split.test, inner.test]))
+        inputs = self.source.for_training(task.named(inner.train), held_out)
         examples = inputs.examples(task.scans, task.labels, settings)
         examples = replace(examples, device=resolve_device(self.device))
         network = build_network(settings, inputs.preprocessing, len(task.levels))
         wanted = {name: getattr(settings, name) for name in ("epochs", "batch_size", "rate")}
         recipe = replace(network.recipe, **{name: own for name, own in wanted.items() if own})
-        # A bundle classifier's penalty keeps it from overfitting, so it can train on everyone.
-        stops_early = settings.validation and not settings.reads_bundles
-        inner = self.validation_split() if stops_early else Split(self.split.train, np.arange(0))
 
         earlier = read_groups(folder / CHECKPOINT).get(key)
         if earlier:

@@ -23,7 +23,7 @@ from dmri_dcnn.pipelines.prepare import prepare, update_fits, working_on
 from dmri_dcnn.pipelines.sample_study import Sampler
 from dmri_dcnn.pipelines.trace_bundles import trace_study, traces_file
 
-_MOST_UNMATCHED = 0.15
+_CLEARLY_CLOSER = 0.6
 
 log = logging.getLogger(__name__)
 
@@ -49,20 +49,35 @@ def _shared_bundles(embedding: Embedding, present: Collection[str]) -> list[str]
     return names
 
 
+def _runs_backwards(bundle: BundleSequences, count: int, embedding: Embedding) -> bool:
+    """By the distance of the new scans' mean from the template."""
+    turned = replace(bundle, nodes=count - 1 - bundle.nodes[::-1], points=bundle.points[:, ::-1])
+    forwards, backwards = (
+        embedding.examples([own], bundle.scans)[:, embedding.bundles.index(bundle.name)].mean(0)
+        for own in (bundle, turned)
+    )
+    return bool(backwards.norm() < _CLEARLY_CLOSER * forwards.norm())
+
+
 def _from_tables(study: Study, embedding: Embedding, jobs: int | None) -> NewBundles:
     prepared = prepare(study, "tensor", jobs)
     source = BundleSource(prepared, _shared_bundles(embedding, prepared.cohort.bundles))
-    expected = embedding.description["contents"]
+    expected, counts = embedding.description["contents"], prepared.record["table_nodes"]
     for bundle in source:
         if contents(bundle) != expected:
             raise InputError(
                 f"The model was trained on {expected}, but {bundle.name} holds {contents(bundle)}."
             )
-        wanted = embedding.description["nodes"][bundle.name]
-        if abs(bundle.nodes[-1] - wanted[-1]) > _MOST_UNMATCHED * len(wanted):
+        ours, theirs = counts[bundle.name], embedding.description["table_nodes"][bundle.name]
+        if ours != theirs:
             raise InputError(
-                f"{bundle.name} runs to node {bundle.nodes[-1]}, but the model's runs to node "
-                f"{wanted[-1]}. Make the profiles with as many nodes as the training set's."
+                f"{bundle.name} has {ours} nodes, but the model's had {theirs}. Make the profiles "
+                f"as the training set's were made, with a row for every node."
+            )
+        if _runs_backwards(bundle, ours, embedding):
+            raise InputError(
+                f"{bundle.name} is far more like the model's when read from its other end. Number "
+                f"its nodes in the direction of the training set's."
             )
     scans = [scan.id for scan in prepared.cohort.scans]
     return NewBundles(scans, embedding.examples(source, scans), {})
@@ -106,6 +121,8 @@ def _from_scans(study: Study, data: str, embedding: Embedding, jobs: int | None)
             if reason := _unlike_training(fit, frame):
                 log.error("%s: %s", scan, failures.setdefault(scan, reason))
         traced = trace_study(study, [own for own in cohort.scans if own.id not in failures], jobs)
+        for scan, reason in traced.failures.items():
+            log.error("%s: %s", scan, reason)
         centres = {}
         for scan in traced.records:
             own = read_centres(traces_file(study, scan))

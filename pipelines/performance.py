@@ -22,14 +22,14 @@ def probability_table(levels: Sequence[str], probabilities: np.ndarray) -> pd.Da
     return table
 
 
-def metrics_table(task: Task, rounds: Rounds) -> pd.DataFrame:
+def metrics_table(task: Task, rounds: Rounds, reciprocity: float = 0) -> pd.DataFrame:
     rows = [
         {
             "model": model,
             "n": len(np.unique(task.people[np.concatenate([one.rows for one in own])])),
             "rounds": len(own),
             "positive": task.levels[1] if len(task.levels) == 2 else "each in turn",
-            **summarise(task.labels, task.people, own),
+            **summarise(task.labels, task.people, own, reciprocity),
             **round_scores(task.labels, own).std().add_suffix("_sd"),
         }
         for model, own in rounds.items()

@@ -11,7 +11,7 @@ import pandas as pd
 from dmri_dcnn.diffusion.outliers import TURNED
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.provenance import fingerprint, read_record
-from dmri_dcnn.io.results import write_results
+from dmri_dcnn.io.results import require_room_for_results, write_results
 from dmri_dcnn.io.sequences import read_bundle, read_membership
 from dmri_dcnn.io.study import Study
 from dmri_dcnn.pipelines.accounting import UNTESTED, selection, subjects_table
@@ -27,7 +27,7 @@ from dmri_dcnn.pipelines.settings import PermtestSettings
 from dmri_dcnn.pipelines.sharing import current_sharing, stop_if_shard
 from dmri_dcnn.pipelines.stage import RECORD
 from dmri_dcnn.stats.design import Question
-from dmri_dcnn.training.devices import resolve_device
+from dmri_dcnn.training.devices import resolve_device, workers_for
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,10 @@ def permtest(
 ) -> tuple[pd.DataFrame, Path]:
     """Run the test and write its results. Returns the table of p-values, and their folder."""
     if current_sharing().slurm is None:  # The host that submits jobs need not have their GPU.
-        resolve_device(settings.device)
+        settings = replace(settings, device=str(resolve_device(settings.device)))
+        jobs = workers_for(settings.device, jobs)
+    if out:
+        require_room_for_results(out)
     inputs = {"participants": prepared.participants, "sequences": fingerprint(prepared.sequences)}
     cohort, record = prepared.cohort, prepared.record
     membership = read_membership(prepared.sequences)

@@ -11,9 +11,11 @@ import pandas as pd
 import torch
 
 from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.atomic import new_folder
 from dmri_dcnn.io.dwi import DwiFiles
 from dmri_dcnn.io.listing import listing
 from dmri_dcnn.io.models import DESCRIPTION, Arrays, read_model
+from dmri_dcnn.io.ownership import require_ours
 from dmri_dcnn.io.provenance import Record, fingerprints, key_of, make_record, write_record
 from dmri_dcnn.io.study import Study
 from dmri_dcnn.io.tables import find_column, write_table
@@ -27,10 +29,10 @@ from dmri_dcnn.pipelines.learner import as_state
 from dmri_dcnn.pipelines.new_bundles import bundles_for, strangeness
 from dmri_dcnn.pipelines.performance import probability_table
 from dmri_dcnn.pipelines.remembered import recall
-from dmri_dcnn.pipelines.signal_settings import SCAN_PLACEHOLDER, ResampleSettings
+from dmri_dcnn.pipelines.signal_settings import ResampleSettings
 from dmri_dcnn.pipelines.sources import build_network
 from dmri_dcnn.pipelines.stage import Job, run_stage
-from dmri_dcnn.training.devices import resolve_device
+from dmri_dcnn.training.devices import resolve_device, workers_for
 from dmri_dcnn.training.examples import Examples
 
 log = logging.getLogger(__name__)
@@ -108,18 +110,16 @@ def _scan_job(model: Model, scan: NewScan | None, device: str, _out: Path) -> Re
 
 def _given_transforms(model: Model, study: Study, jobs: int | None) -> dict[str, Path]:
     """The study's own registrations, if they lead to the model's template."""
-    from dmri_dcnn.pipelines.resample_study import STAGE, update_resampling
+    from dmri_dcnn.pipelines.resample_study import STAGE, transform_of, update_resampling
 
-    settings = recall(study.folder / STAGE, ResampleSettings)
+    settings = recall(study, STAGE, ResampleSettings)
     if not (settings and settings.transform):
         return {}
     resampled, (description, arrays) = update_resampling(study, jobs), model.preprocessing
     same = key_of(resampled.space.description) == key_of(description["space"])
     if not (same and np.array_equal(resampled.space.template.values, arrays["template"])):
         return {}
-    return {
-        scan: Path(settings.transform.replace(SCAN_PLACEHOLDER, scan)) for scan in resampled.records
-    }
+    return {scan: transform_of(study, settings.transform, scan) for scan in resampled.records}
 
 
 def _predict_scans(model: Model, study: Study, device: str, jobs: int | None) -> Predictions:
@@ -142,7 +142,7 @@ def _predict_scans(model: Model, study: Study, device: str, jobs: int | None) ->
             | ({"transform": transform} if transform else {}),
             partial(_scan_job, model, new, device),
         )
-    outcome = run_stage("Classifying", work, jobs)
+    outcome = run_stage("Classifying", work, workers_for(device, jobs))
     found = {scan: record["probabilities"] for scan, record in outcome.records.items()}
     for name, message in outcome.failures.items():
         log.error("%s: %s", name, message)
@@ -202,15 +202,14 @@ def write_predictions(
     out: Path, model: Model, found: Predictions, inputs: Mapping[str, Path]
 ) -> None:
     """The table, its sidecar, and for a bundle classifier each bundle's part of the logits."""
-    tables = {out: found.table}
+    tables, sidecar = {out.name: found.table}, f"{out.name}.json"
     if found.contributions is not None:
-        tables[out.with_stem(f"{out.stem}_contributions")] = found.contributions
-    for path in (*tables, sidecar := out.with_name(f"{out.name}.json")):
-        if any(path.resolve() == own.resolve() for own in inputs.values()):
-            raise InputError(f"{path} is an input. Choose another --out.")
-    for path, table in reversed(tables.items()):
-        write_table(path, table)
+        tables[f"{out.stem}_contributions{out.suffix}"] = found.contributions
+    require_ours(out.parent, sidecar, list(tables))
     options = {"weights_sha256": model.record["weights_sha256"], "model": model.settings.model}
-    write_record(
-        sidecar, make_record(options, fingerprints(inputs), tables, failures=found.failures)
-    )
+    with new_folder(out.parent, marker=out.name) as draft:
+        for name, table in tables.items():
+            write_table(draft / name, table)
+        files = sorted(draft.iterdir())
+        record = make_record(options, fingerprints(inputs), files, failures=found.failures)
+        write_record(draft / sidecar, record)

@@ -34,7 +34,7 @@ class Prepared:
     Attributes
     ----------
     failures
-        The scans that could not be fitted.
+        The scans that could not be fitted or traced.
     participants
         The table's fingerprint from before it was read, as it may be edited during a long run.
     """
@@ -97,7 +97,7 @@ def _settings_kind(data: str) -> type[GradientSettings]:
 
 
 def last_fit_settings(study: Study, data: str) -> GradientSettings | None:
-    return recall(study.folder / f"{data}s", _settings_kind(data))
+    return recall(study, f"{data}s", _settings_kind(data))
 
 
 def update_fits(study: Study, cohort: Cohort, data: str, jobs: int | None) -> Outcome:
@@ -114,8 +114,9 @@ def _archived(study: Study, data: str, table: Record) -> Prepared | None:
     scans = [Scan(*visit) for visit in record["scans"]]
     longitudinal = record.get("longitudinal", False)
     cohort = join_cohort(study, [replace(scan, longitudinal=longitudinal) for scan in scans], [])
-    cohort = with_scan_columns(cohort, record["quality"])
-    return Prepared(cohort, folder / SEQUENCES, record, {}, table)
+    cohort, failed = with_scan_columns(cohort, record["quality"]), record.get("failures", {})
+    failures = {scan.id: failed[scan.id] for scan in cohort.scans if scan.id in failed}
+    return Prepared(cohort, folder / SEQUENCES, record, failures, table)
 
 
 @one_thread_each()
@@ -148,15 +149,16 @@ def prepare(
 
     with working_on(study, data):
         fit_settings = last_fit_settings(study, data)
-        settings = settings or recall(folder, SequenceSettings)
+        settings = settings or recall(study, f"sequences-{data}", SequenceSettings)
         if not from_scratch and (fit_settings is None or settings is None):
             needed = f"fit-{data}s" if fit_settings is None else f"bundle-seq --data {data}"
             raise InputError(
                 f"This needs 'dmri-dcnn {needed}' first; 'dmri-dcnn run' does every stage."
             )
         settings = settings or SequenceSettings()
-        remember(folder, settings)  # Now, so that a shard's or a killed run's options hold.
+        # Now, so that a shard's or a killed run's options hold.
+        remember(study, f"sequences-{data}", settings)
         fitted = update_fits(study, cohort, data, jobs)
         record = update_sequences(study, cohort, data, settings, fitted, jobs, force=force)
     cohort = with_scan_columns(cohort, record["quality"])
-    return Prepared(cohort, folder / SEQUENCES, record, fitted.failures, table)
+    return Prepared(cohort, folder / SEQUENCES, record, record["failures"], table)

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from dmri_dcnn.diffusion.volumes import MaskedSignal
-from dmri_dcnn.errors import InputError
 from dmri_dcnn.geometry.healpix import PIXELS, harmonics, pixel_directions
 from dmri_dcnn.io.conventions import BVEC_CONVENTIONS
 from dmri_dcnn.io.dwi import DwiFiles
@@ -48,8 +47,6 @@ def resample_one(files: DwiFiles, settings: ResampleSettings, out: Path, *, forc
     """Write one scan's signal at the 192 pixels, with a sidecar."""
     given = {"template": settings.template, "transform": settings.transform}
     inputs = files.paths | {role: Path(path) for role, path in given.items() if path}
-    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs.values()):
-        raise InputError(f"{out} is one of the inputs. Give --out another name.")
     recipe = common_recipe([read_acquisition(files, settings)[0]], settings)
     options = asdict(settings) | asdict(recipe) | files.options
     work = partial(_write_pixels, files, recipe, settings, out.name)

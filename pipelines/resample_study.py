@@ -1,6 +1,7 @@
 """Resample every scan of a study."""
 
 import logging
+import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -120,6 +121,10 @@ def _portable(settings: ResampleSettings, folder: Path) -> ResampleSettings:
     return replace(settings, template=template, transform=transform)
 
 
+def transform_of(study: Study, pattern: str, scan: str) -> Path:
+    return study.folder / pattern.replace(SCAN_PLACEHOLDER, scan)
+
+
 def resample_study(
     study: Study, settings: ResampleSettings, jobs: int | None, *, force: bool = False
 ) -> Resampled:
@@ -130,7 +135,7 @@ def resample_study(
     recipe, files, grids, failures = _readable(cohort, settings)
     described = make_space(study.folder, files, grids, recipe, settings, jobs, force=force)
     space = read_space(study.folder, described)
-    remember(study.folder / STAGE, _portable(settings, study.folder))
+    remember(study, STAGE, _portable(settings, study.folder))
     options = asdict(recipe) | {"space": described}
     work = {}
     for scan, own in files.items():
@@ -138,7 +143,7 @@ def resample_study(
         if not (settings.aligned and own.mask):
             inputs["template"] = template_path(study.folder)
         if settings.transform:
-            inputs["transform"] = study.folder / settings.transform.replace(SCAN_PLACEHOLDER, scan)
+            inputs["transform"] = transform_of(study, settings.transform, scan)
         store = partial(_store, own, recipe, study.folder, described, inputs.get("transform"))
         work[scan] = Job(study.scan_folder(STAGE, scan), options | own.options, inputs, store)
     outcome = run_stage("Resampling", work, jobs, force=force)
@@ -149,20 +154,28 @@ def resample_study(
 
 def update_resampling(study: Study, jobs: int | None) -> Resampled:
     """Bring resampling up to date, with the options that it last ran with."""
-    settings = recall(study.folder / STAGE, ResampleSettings)
+    settings = recall(study, STAGE, ResampleSettings)
     if settings is None:
         raise InputError("This needs 'dmri-dcnn resample-healpix' first.")
-    return resample_study(study, settings, jobs)
+    resampled = resample_study(study, settings, jobs)
+    _review(resampled)
+    return resampled
+
+
+def _review(resampled: Resampled) -> None:
+    """Warn of doubtful scans, and keep the table of their measures current."""
+    warn_of_poor_fits(resampled.records)
+    table = pd.DataFrame.from_dict(resampled.records, orient="index").reindex(columns=_MEASURES)
+    if os.access(resampled.study.folder, os.W_OK):
+        table = table.rename_axis("participant_id").reset_index()
+        write_table(resampled.study.folder / QUALITY, table)
 
 
 def describe_study(resampled: Resampled, settings: ResampleSettings) -> None:
     """Say what was chosen, and write each scan's measures to a table."""
     stop_if_shard()
     describe_recipe(resampled.recipe, settings)
-    table = pd.DataFrame.from_dict(resampled.records, orient="index").reindex(columns=_MEASURES)
-    path = resampled.study.folder / QUALITY
-    write_table(path, table.rename_axis("participant_id").reset_index())
-    warn_of_poor_fits(resampled.records)
+    _review(resampled)
     unmasked = [scan.id for scan in resampled.cohort.scans if scan.files and not scan.files.mask]
     if unmasked:
         how = (
@@ -173,5 +186,8 @@ def describe_study(resampled: Resampled, settings: ResampleSettings) -> None:
         log.info("Without a brain mask, so %s: %s.", how, listing(unmasked))
     shape = "x".join(map(str, resampled.space.template.values.shape))
     log.info(
-        "%d scan(s) lie on a grid of %s voxels. Their measures are in %s.", len(table), shape, path
+        "%d scan(s) lie on a grid of %s voxels. Their measures are in %s.",
+        len(resampled.records),
+        shape,
+        resampled.study.folder / QUALITY,
     )

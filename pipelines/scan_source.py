@@ -56,6 +56,12 @@ class ScanSource:
         return self.signals.key
 
     @property
+    def preparation(self) -> Record:
+        recipe, references = self.signals.resampled.recipe, self.signals.references
+        harmonized = {"harmonized": references.site_column} if references else {}
+        return {"shell": round(recipe.shell or 0), "order": recipe.order} | harmonized
+
+    @property
     def scans(self) -> set[str]:
         return {*self.signals.scans}
 

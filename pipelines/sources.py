@@ -31,7 +31,10 @@ class Inputs(Protocol):
 
 
 class Source(Protocol):
-    """``scans`` are those with data, and ``key`` changes whenever the data do."""
+    """``scans`` are those with data, and ``key`` changes whenever the data do.
+
+    ``preparation`` holds the choices of earlier stages that set an evaluation apart from others.
+    """
 
     @property
     def cohort(self) -> Cohort: ...
@@ -41,6 +44,9 @@ class Source(Protocol):
 
     @property
     def key(self) -> object: ...
+
+    @property
+    def preparation(self) -> Record: ...
 
     @property
     def scans(self) -> set[str]: ...

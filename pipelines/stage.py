@@ -75,6 +75,14 @@ class Job:
     def tidy(self) -> None:
         clear_drafts(self._marker)
 
+    def _spare_inputs(self, draft: Path) -> None:
+        for old in filter(Path.exists, (self.folder / new.name for new in draft.iterdir())):
+            if any(own.exists() and old.samefile(own) for own in self.inputs.values()):
+                raise InputError(
+                    f"{old} is one of the inputs, and the result would replace it. Give the study, "
+                    f"or --out, a place of its own."
+                )
+
     def run(self) -> Record:
         """Raises `InputError`, and then leaves any earlier result as it was."""
         inputs = fingerprints(self.inputs)
@@ -83,6 +91,7 @@ class Job:
             for role, now in fingerprints(self.inputs, {"inputs": inputs}).items():
                 if now["sha256"] != inputs[role]["sha256"]:
                     raise InputError(f"{now['path']} changed while it was in use. Run again.")
+            self._spare_inputs(draft)
             record = make_record(self.options, inputs, sorted(draft.iterdir()), **summary)
             write_record(draft / self.record, record)
         return record

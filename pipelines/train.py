@@ -13,7 +13,8 @@ from tqdm import tqdm
 
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.models import DESCRIPTION, WEIGHTS, write_groups
-from dmri_dcnn.io.provenance import Record, fingerprint
+from dmri_dcnn.io.ownership import require_ours
+from dmri_dcnn.io.provenance import Record, fingerprint, key_of
 from dmri_dcnn.io.study import Study
 from dmri_dcnn.io.tables import write_table
 from dmri_dcnn.pipelines import performance
@@ -28,6 +29,7 @@ from dmri_dcnn.stats.metrics import Round
 from dmri_dcnn.stats.splits import Split
 from dmri_dcnn.training.devices import resolve_device
 
+_HISTORY = "history.tsv"
 _SECONDS_BETWEEN_MESSAGES = 60
 
 log = logging.getLogger(__name__)
@@ -74,7 +76,7 @@ def _write(study: Study, learner: Learner, folder: Path, jobs: int | None, out: 
     write_groups(out / WEIGHTS, {"network": weights, "preprocessing": arrays})
     history = pd.DataFrame(trained.history, columns=["training_loss", "validation_loss"])
     history.insert(0, "epoch", history.index + 1)
-    write_table(out / "history.tsv", history)
+    write_table(out / _HISTORY, history)
     metrics = _validate(study, learner, trained, jobs)
     return {
         "group": task.target.group,
@@ -105,12 +107,13 @@ def train(
     resolve_device(device)
     if out.is_file():
         raise InputError(f"{out} is a file, and a model is a folder. Choose another --out.")
+    require_ours(out, DESCRIPTION, (WEIGHTS, _HISTORY))
     source = open_source(study, settings, jobs)
-    task = make_task(study, source.cohort, source.scans, target)
+    task = make_task(study, source, target)
     learner = Learner(
         source, task, settings, Split(np.arange(len(task.scans)), np.arange(0)), device
     )
-    options = asdict(task.target) | {"learner": learner.key}
+    options = asdict(task.target) | {"learner": learner.key, "sites": key_of(task.sites.tolist())}
     job = Job(out, options, {}, partial(_write, study, learner, out, jobs), record=DESCRIPTION)
     if force:
         (out / CHECKPOINT).unlink(missing_ok=True)

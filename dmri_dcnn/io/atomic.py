@@ -108,11 +108,13 @@ def new_folder(path: Path, *, marker: str) -> Iterator[Path]:
     """Yield a folder to write to, whose files move into ``path`` if the block succeeds.
 
     The file ``marker`` says that the folder is finished: it is the first to go and the last to
-    arrive. Other files in ``path`` may be the user's, and stay.
+    arrive. A sidecar comes first, to claim the rest. Other files in ``path`` stay.
     """
     with _draft_folder(path / marker) as draft:
         yield draft
         with sole_writer(path / marker):
             (path / marker).unlink(missing_ok=True)
-            for file in sorted(draft.iterdir(), key=lambda file: file.name == marker):
+            for file in sorted(
+                draft.iterdir(), key=lambda f: (f.name == marker, f.suffix != ".json")
+            ):
                 shutil.move(file, path / file.name)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from dmri_dcnn.io.atomic import new_folder
+from dmri_dcnn.io.ownership import require_ours
 from dmri_dcnn.io.provenance import Record, make_record, read_record, write_record
 from dmri_dcnn.io.tables import write_table
 
@@ -20,7 +21,8 @@ def write_evaluation(
     inputs: Record,
     **summary: object,
 ) -> None:
-    """Files of an earlier evaluation that this one does not replace are removed."""
+    """``metrics`` is the first table. What is left of an earlier evaluation is removed."""
+    require_ours(folder, _RECORD, [*(f"{name}.tsv" for name in tables), *figures])
     earlier = read_record(folder / _RECORD)
     with new_folder(folder, marker="metrics.tsv") as draft:
         for name, table in tables.items():

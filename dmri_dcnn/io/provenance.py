@@ -14,6 +14,8 @@ from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.atomic import new_file
 
 FORMAT_VERSION = 1
+METHODS_REVISION = 1
+"""Raise it when a stage would give other numbers, so that kept work is done again."""
 
 Record = dict[str, Any]
 
@@ -53,7 +55,8 @@ def key_of(*parts: object) -> str:
 
 def work_key(options: Mapping[str, object], inputs: Record) -> str:
     """Equal for two runs exactly if their options and their inputs' contents are."""
-    return key_of(options, {role: entry["sha256"] for role, entry in inputs.items()})
+    digests = {role: entry["sha256"] for role, entry in inputs.items()}
+    return key_of(options, digests, METHODS_REVISION)
 
 
 @cache
@@ -88,6 +91,6 @@ def read_record(path: Path) -> Record | None:
         record = json.loads(path.read_text(encoding="utf-8"))
         require_known_format(record["format_version"], path)
         sizes = {name: (path.parent / name).stat().st_size for name in record["outputs"]}
-    except (OSError, ValueError, KeyError):
+    except (OSError, ValueError, KeyError, TypeError):
         return None
     return record if sizes == record["outputs"] else None

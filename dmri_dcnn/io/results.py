@@ -12,6 +12,7 @@ from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.atomic import new_folder, sole_writer
 from dmri_dcnn.io.content import content_key, program_key
+from dmri_dcnn.io.ownership import require_ours
 from dmri_dcnn.io.provenance import (
     Record,
     fingerprint,
@@ -20,7 +21,7 @@ from dmri_dcnn.io.provenance import (
     work_key,
     write_record,
 )
-from dmri_dcnn.io.report import remove_report
+from dmri_dcnn.io.report import REPORT, remove_report
 from dmri_dcnn.io.tables import write_table
 
 _RECORD, _MARKER = "pvalues.json", "pvalues.tsv"
@@ -44,6 +45,11 @@ def _intact_record(folder: Path) -> Record | None:
     digests = record.get("digests", {}) if record else {}
     same = all(fingerprint(folder / name)["sha256"] == own for name, own in digests.items())
     return record if digests and same else None
+
+
+def require_room_for_results(folder: Path) -> None:
+    report = () if (folder / _RECORD).exists() else (REPORT,)
+    require_ours(folder, _RECORD, (_MARKER, "nodes.tsv", "subjects.tsv", "null.npz", *report))
 
 
 def write_results(

@@ -1,5 +1,6 @@
 """Read .trk, .tck and .trx files, and TRACULA's best path, into world millimetres."""
 
+import errno
 import shutil
 import struct
 import tempfile
@@ -32,7 +33,7 @@ BEST_PATH = "path.map.txt"
 Streamlines = tuple[Array, NDArray[np.intp]]
 
 _DAMAGE: tuple[Any, ...] = (
-    *(OSError, EOFError, MemoryError, ValueError, TypeError, LookupError),
+    *(OSError, EOFError, ValueError, TypeError, LookupError),
     *(struct.error, zlib.error, isal_zlib.error, zipfile.BadZipFile, DataError, HeaderError),
 )
 
@@ -43,7 +44,15 @@ def _reading(path: Path) -> Iterator[None]:
         raise UnusableBundleError(f"{path} does not exist, or is a broken link")
     try:
         yield
+    except MemoryError as error:
+        raise InputError(
+            f"Memory ran out on reading {path}. Use fewer --jobs; or, if the file is damaged, "
+            f"list it under exclude_bundles."
+        ) from error
     except _DAMAGE as error:
+        # A fault of the host may pass, so it must not be kept as a fact about the bundle.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL, errno.EACCES):
+            raise OSError(error.errno, error.strerror, error.filename or str(path)) from error
         raise UnusableBundleError(f"{path} is truncated or damaged ({error})") from error
 
 

@@ -21,10 +21,14 @@ def majority(labels: Indices, split: Split) -> Array:
 
 
 def site_only(labels: Indices, sites: Indices, split: Split) -> Array:
-    """From the share of each class's training scans that a site has; no guess for a new site."""
+    """From the share of each class's scans that a site has; no guess for a site not trained on.
+
+    The shares are the cohort's, like `majority`'s. A fold's own are tilted against its test scans.
+    """
     counts = np.zeros((sites.max() + 1, labels.max() + 1))
-    np.add.at(counts, (sites[split.train], labels[split.train]), 1)
-    likelihood = (counts / counts.sum(0) + 1e-3)[sites[split.test]]
+    np.add.at(counts, (sites, labels), 1)
+    known = np.isin(sites[split.test], sites[split.train])[:, None]
+    likelihood = (counts / counts.sum(0))[sites[split.test]] * known + 1e-3
     return likelihood / likelihood.sum(1, keepdims=True)
 
 

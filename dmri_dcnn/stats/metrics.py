@@ -12,6 +12,8 @@ from dmri_dcnn.stats.linear_model import Array
 METRICS = ("accuracy", "balanced_accuracy", "sensitivity", "specificity", "auc")
 
 _DRAWS = 2000
+_DEPENDENCE = 1.5
+"""Reciprocity doubles the variance under the null, and skews it. See benchmarks/intervals.py."""
 
 
 @dataclass(frozen=True)
@@ -59,15 +61,20 @@ def round_scores(labels: Indices, rounds: Sequence[Round]) -> pd.DataFrame:
     return pd.DataFrame(np.vstack(scores), columns=METRICS)
 
 
-def summarise(labels: Indices, people: Indices, rounds: Sequence[Round]) -> dict[str, float]:
+def summarise(
+    labels: Indices, people: Indices, rounds: Sequence[Round], reciprocity: float = 0
+) -> dict[str, float]:
     """Each metric's mean over rounds, as ``auc``, and its 95% interval, as ``auc_low`` and so on.
 
     The interval is a Bayesian bootstrap over people, who keep their weight in every round. Those
     whom a metric counts gain half a person classified rightly, and half a one wrongly. For a
     proportion that gives Jeffreys's interval, so a small set without errors does not look perfect.
+
+    Where people train each other's classifiers (see `splits.reciprocity`), their errors go
+    together, and each counts as less than one.
     """
     rng, classes = np.random.default_rng(0), rounds[0].probabilities.shape[1]
-    weights = rng.exponential(size=(2 * _DRAWS, people.max() + 1))
+    weights = rng.gamma(1 / (1 + _DEPENDENCE * reciprocity), size=(2 * _DRAWS, people.max() + 1))
     # The first draws serve the metrics of everyone, and the others those of one class.
     added = rng.gamma(
         np.repeat([0.5 / classes, 0.5], _DRAWS)[:, None], size=(2 * _DRAWS, 2 * classes)

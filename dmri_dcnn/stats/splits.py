@@ -1,5 +1,6 @@
 """Training and test sets that keep each person's scans together, and the classes' proportions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,10 +57,36 @@ def leave_one_site_out(sites: Indices, people: Indices) -> list[Split]:
     ]
 
 
+def reciprocity(splits: Sequence[Split]) -> float:
+    """How far those who train someone's classifier are also tested by one that the other trains.
+
+    It is 0 for one hold-out and 1 for a cross-validation; repeated hold-outs approach 1.
+    """
+    count = 1 + max(max(own.train.max(), own.test.max()) for own in splits)
+    test, train = np.zeros((2, len(splits), count), np.float32)
+    for row, own in enumerate(splits):
+        test[row, own.test], train[row, own.train] = 1, 1
+    crossed = test @ train.T
+    return float((crossed * crossed.T).sum() / (test @ test.T * (train @ train.T)).sum())
+
+
+def share_within_sites(labels: Indices, sites: Indices) -> float:
+    """Of the labels' variation; 0 if each site has one label."""
+
+    def variation(own: Indices) -> float:
+        return len(own) - np.square(np.bincount(own)).sum() / len(own)
+
+    return sum(variation(labels[sites == site]) for site in np.unique(sites)) / variation(labels)
+
+
 def shuffled(labels: Indices, people: Indices, sites: Indices, rng: np.random.Generator) -> Indices:
-    """Labels dealt anew among the people of each site, from each person's first scan."""
+    """Labels dealt anew among each site's people; or among a person's scans, if unlike."""
     _, first, person = np.unique(people, return_index=True, return_inverse=True)
-    dealt = labels[first]
+    by_person, varied = labels[first], np.bincount(person, labels != labels[first][person]) > 0
     for site in np.unique(sites[first]):
-        dealt[sites[first] == site] = rng.permutation(dealt[sites[first] == site])
-    return dealt[person]
+        among = (sites[first] == site) & ~varied
+        by_person[among] = rng.permutation(by_person[among])
+    dealt = by_person[person]
+    for one in np.flatnonzero(varied):
+        dealt[person == one] = rng.permutation(labels[person == one])
+    return dealt

@@ -12,3 +12,8 @@ def resolve_device(name: str) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"torch finds no device {name}. Pass --device cpu.")
     return device
+
+
+def workers_for(name: str, jobs: int | None) -> int | None:
+    """By default one process has the GPU, as several would share its memory."""
+    return jobs or (1 if name != "cpu" and torch.cuda.is_available() else None)

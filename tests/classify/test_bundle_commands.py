@@ -141,7 +141,8 @@ def eigenvalues_only(table):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"nodes": 32}, "runs to node 31, but the model's runs to node 15"),
+        ({"nodes": 32}, "a has 32 nodes, but the model's had 16"),
+        ({"edit": lambda rows: rows.query("nodeID > 0")}, "a has 15 nodes"),
         ({"edit": eigenvalues_only}, "trained on tensors, but a holds AD and RD"),
         ({"edit": lambda rows: rows.assign(tractID="x" + rows["tractID"])}, "has only xa, xb, xc"),
     ],
@@ -177,10 +178,48 @@ def test_a_damaged_model_is_refused(study, model, tmp_path, file, damage, messag
 
 def test_predictions_never_replace_an_input(study, model):
     people = study / "data" / "participants.csv"
-    assert (
-        "is an input"
-        in command("predict", model, "--study", study, "--out", people, status=1).stderr
-    )
+    for out in (people, model / "model", model / "history.tsv"):
+        result = command("predict", model, "--study", study, "--out", out, status=1)
+        assert "which this command did not write" in result.stderr
+
+
+@pytest.mark.parametrize(("verb", "name"), [(train, "model.json"), (evaluate, "sites.tsv")])
+def test_the_users_files_are_not_replaced(study, tmp_path, verb, name):
+    (tmp_path / name).write_text('{"mine": 1}')
+    assert f"holds {name}" in verb(study, tmp_path, "--epochs", 1, status=1).stderr
+    assert (tmp_path / name).read_text() == '{"mine": 1}'
+
+
+def test_profiles_that_run_the_other_way_are_refused(real_data, tmp_path):
+    nodes = pd.read_csv(real_data / "als/nodes.csv").query("tractID == 'Right Corticospinal'")
+    for name, table in ("same", nodes), ("turned", nodes.assign(nodeID=99 - nodes["nodeID"])):
+        table.to_csv(tmp_path / f"{name}.csv")
+        people = "--participants", real_data / "als/subjects.csv"
+        command("init", tmp_path / name, "--profiles", tmp_path / f"{name}.csv", *people)
+    train(tmp_path / "same", tmp_path / "model", "--group", "class")
+    assert predict(tmp_path / "model", tmp_path / "same")[0]["predicted"].notna().all()
+    assert "from its other end" in predict(tmp_path / "model", tmp_path / "turned", status=1)
+
+
+def test_validation_figures_follow_the_site_column(tmp_path):
+    study, people = make_study(tmp_path, 0, 24, 8), tmp_path / "data/participants.csv"
+    before = train(study, tmp_path / "model").stdout
+    table = pd.read_csv(people)
+    table.assign(site=table["dx"].where(table.index > 0)).to_csv(people, index=False)
+    assert train(study, tmp_path / "model").stdout != before
+    log = evaluate(study, tmp_path, "--scheme", "site", status=1).stderr
+    assert "'site' is empty for sub-0000" in log
+    assert "all but determines" in evaluate(study, tmp_path, "--shuffle-labels", status=1).stderr
+    across = "--shuffle-labels", "--site", "none", "--repeats", 1
+    assert "are shuffled, which changes" in evaluate(study, tmp_path, *across).stderr
+
+
+def test_person_may_join_people_but_not_part_them(tmp_path):
+    study, people = make_study(tmp_path, 0, 24, 8), tmp_path / "data/participants.csv"
+    table = pd.read_csv(people)
+    table.assign(person_id=table.index % 12).to_csv(people, index=False)
+    log = evaluate(study, tmp_path, "--person", "family", status=1).stderr
+    assert "would treat them as different people" in log
 
 
 def test_interrupted_training_resumes_to_the_same_weights(study, model, tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ from scipy.stats import norm
 from sklearn import metrics
 from statsmodels.stats.proportion import proportion_confint
 
+from benchmarks import intervals
 from dmri_dcnn.stats import baselines, splits
 from dmri_dcnn.stats.metrics import Round, confusion, summarise
 
@@ -95,5 +96,24 @@ def test_the_guesses_of_the_baselines():
     split = splits.Split(np.arange(5), np.arange(5, 8))
     assert baselines.majority(labels, split).tolist() == [[0, 1]] * 3
     np.testing.assert_allclose(
-        baselines.site_only(labels, sites, split)[:, 1], [0, 1, 0.5], atol=0.01
+        baselines.site_only(labels, sites, split)[:, 1], [1 / 6, 1, 0.5], atol=0.01
     )
+
+
+def test_balanced_sites_say_nothing_in_a_cross_validation():
+    people = np.arange(48)
+    labels, sites = people % 2, people // 12
+    for split in splits.cross_validation(labels, people, 5, np.random.default_rng(0)):
+        assert (baselines.site_only(labels, sites, split) == 0.5).all()
+
+
+def test_labels_that_differ_within_people_are_shuffled_there():
+    labels, people = np.arange(40) % 2, np.arange(40) // 2
+    dealt = splits.shuffled(labels, people, 0 * people, np.random.default_rng(0))
+    assert (dealt != labels).any() and (dealt[::2] != dealt[1::2]).all()
+
+
+def test_intervals_hold_chance_when_people_train_each_others_classifiers():
+    rng = np.random.default_rng(0)
+    found = [intervals.trial("5 hold-outs", 0, rng) for _ in range(200)]
+    assert np.mean([own["auc_low"] < 0.5 < own["auc_high"] for own in found]) > 0.9

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from benchmarks.ablation import write_phantoms
@@ -90,3 +91,28 @@ def test_a_harmonised_study_cannot_leave_a_site_out(harmonised):
     assert (
         "harmonize --off" in command("evaluate", "--study", harmonised, *options, status=1).stderr
     )
+
+
+def test_an_evaluation_says_how_its_scans_were_prepared(harmonised):
+    options = "--group", "dx", "--model", "gevnet", "--repeats", 1, "--epochs", 1, "--jobs", 1
+    (harmonised / "resampling.tsv").unlink()
+    command("evaluate", "--study", harmonised, *options)
+    (path,) = harmonised.glob("results/dx_gevnet_shell-1000_order-6_harmonized-site_*/metrics.json")
+    assert json.loads(path.read_text())["preparation"]["harmonized"] == "site"
+    assert len(read_tsv(harmonised / "resampling.tsv")) == 16
+
+
+def test_given_transforms_are_found_from_any_folder(harmonised, tmp_path):
+    files = harmonised.parent
+    inputs = "--manifest", files / "manifest.tsv", "--participants", files / "participants.tsv"
+    command("init", tmp_path, *inputs)
+    for scan in read_tsv(files / "manifest.tsv")["participant_id"]:
+        np.savetxt(tmp_path / f"{scan}.txt", np.eye(4))
+    template = "--template", harmonised / "template/template.nii.gz", "--voxel-size", 12
+    resample(
+        tmp_path, *template, "--transform", tmp_path / "{id}.txt", "--transform-format", "mrtrix"
+    )
+    options = "--group", "dx", "--model", "gevnet", "--epochs", 1, "--out", tmp_path / "model"
+    command("train", "--study", tmp_path, *options)
+    table, log = predict(tmp_path / "model", tmp_path)
+    assert table["predicted"].notna().all() and "has no transform" not in log
