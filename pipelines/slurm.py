@@ -58,7 +58,7 @@ def parse_option(text: str) -> tuple[str, str]:
 
 def require_slurm() -> None:
     if find_spec("submitit") is None:
-        raise InputError("--slurm needs submitit. Install it with: pip install 'dmri-dcnn[slurm]'")
+        raise InputError("--slurm needs submitit. Install it with: pip install submitit")
     for program in ("sbatch", "squeue", "scancel", "srun"):
         if shutil.which(program) is None:
             raise InputError(

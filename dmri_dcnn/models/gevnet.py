@@ -1,4 +1,4 @@
-"""The gauge-equivariant Volterra network (Cortés et al. 2023, Fig. 1)."""
+"""The gauge-equivariant Volterra network (Cortés et al. 2024, Fig. 1)."""
 
 from dmri_dcnn.geometry.gauge import Stencil, spectral_stencil
 from dmri_dcnn.models.sphere_network import SphereNetwork

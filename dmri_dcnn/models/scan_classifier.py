@@ -1,4 +1,4 @@
-"""The six architectures of Cortés et al. (2023), Table 1: across voxels, then across directions."""
+"""The six architectures of Cortés et al. (2024), Table 1: across voxels, then across directions."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

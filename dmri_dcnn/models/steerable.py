@@ -1,4 +1,4 @@
-"""Gauge-equivariant layers on the sphere, of first and second order (Cortés et al. 2023).
+"""Gauge-equivariant layers on the sphere, of first and second order (Cortés et al. 2024).
 
 Fields have shape (components, channels, spheres, 192). One component is a scalar; three are a
 scalar and a tangent vector, in the frames of `geometry.gauge`.

@@ -108,4 +108,4 @@ def test_without_sbatch_or_the_extra_there_is_a_clear_message(tmp_path, monkeypa
     monkeypatch.setenv("PATH", str(tmp_path))
     assert "needs sbatch" in command("fit-tensors", "--slurm", status=1).stderr
     monkeypatch.setitem(sys.modules, "submitit", None)
-    assert "dmri-dcnn[slurm]" in command("fit-tensors", "--slurm", status=1).stderr
+    assert "pip install submitit" in command("fit-tensors", "--slurm", status=1).stderr
