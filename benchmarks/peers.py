@@ -96,7 +96,7 @@ def against_afq_profile(study: Path, subjects: list[Path], jobs: int) -> None:
     tasks = [(own, study / "tensors" / own.name / "tensor.nii.gz") for own in subjects[:2]]
     cpu_seconds = np.mean([*map(_profiles, tasks)]) * len(subjects)
     theirs = Cost(cpu_seconds / jobs, cpu_seconds, np.nan)
-    _row("bundle-seq against afq_profile", theirs, ours, len(subjects))
+    _row(f"bundle-seq against afq_profile, {len(subjects)} scans", theirs, ours, len(subjects))
 
 
 def against_dipy_wls(subject: Path) -> None:
@@ -134,6 +134,11 @@ def main() -> None:
             subjects = link_subjects(study, originals, options.scans)
             init_linked(study)
             against_mrtrix(study, subjects, options.jobs, dtype.__name__)
+        against_afq_profile(study, subjects, options.jobs)
+        study = Path(scratch) / "larger"
+        subjects = link_subjects(study, originals, 5 * options.scans)
+        init_linked(study)
+        command_cost("fit-tensors", "--study", study)
         against_afq_profile(study, subjects, options.jobs)
         against_dipy_wls(subjects[0])
 

@@ -70,7 +70,7 @@ def print_times(training):
     """On one thread. The affine-invariant rows are scaled up from a twentieth of an epoch."""
     torch.set_num_threads(1)
     print("| Model | Geometry | Seconds per epoch | Sequence model alone |\n|---|---|---|---|")
-    rows = [(name, geometry) for geometry in GEOMETRIES for name in ("dcnn", "spd-sru")]
+    rows = [(name, geometry) for geometry in GEOMETRIES for name in MODELS[:3]]
     for name, geometry in [*rows, ("lstm", "log-euclidean")]:
         model = build(name, geometry, 2)
         share = 1 if GEOMETRIES[geometry].flat else 20

@@ -13,7 +13,8 @@ STATIONS = 100
 """Equally spaced points on a centre line, from which any number of nodes is interpolated."""
 
 _MOST_STREAMLINES = 2500
-_COARSE = 33
+_COARSE_STEP = 3
+_COARSE = (STATIONS - 1) // _COARSE_STEP + 1
 _SMOOTHING_MM = 2.0
 _REACH = 0.15
 """How far along a streamline, in its own lengths, the crossing of a plane is looked for."""
@@ -45,12 +46,12 @@ class _Polylines:
     """Streamlines laid end to end, so that one interpolation serves them all."""
 
     def __init__(self, points: Array, counts: NDArray[np.intp]) -> None:
-        self._points = np.ascontiguousarray(points.T, dtype=float)
+        self._points = np.ascontiguousarray(points.T, dtype=np.float32)
         self._segments, self._numbers = np.diff(self._points), np.arange(len(points), dtype=float)
         last = np.cumsum(counts) - 1
         steps = np.sqrt(np.einsum("xp,xp->p", self._segments, self._segments))
         steps[last[:-1]] = 1
-        self._arc = np.concatenate([[0], np.cumsum(steps)])
+        self._arc = np.concatenate([[0], np.cumsum(steps, dtype=float)])
         starts, ends = self._arc[last - counts + 1], self._arc[last]
         kept = np.flatnonzero(ends > starts)
         kept = kept[:: max(1, -(-len(kept) // _MOST_STREAMLINES))]
@@ -63,7 +64,7 @@ class _Polylines:
         along = np.interp(arcs, self._arc, self._numbers)
         segment = along.astype(np.intp)
         points = self._segments.take(segment, axis=1, mode="clip")
-        points *= along - segment
+        points *= (along - segment).astype(np.float32)
         points += self._points.take(segment, axis=1, mode="clip")
         return points
 
@@ -99,7 +100,7 @@ def _centre_line(mean: Array) -> Array:
     line = _Polylines(smooth, np.array([len(smooth)]))
     if not len(line.lengths):
         raise UnusableBundleError("its streamlines have no common course")
-    return line.at(np.linspace(0, 1, STATIONS))[:, 0].T
+    return line.at(np.linspace(0, 1, STATIONS))[:, 0].T.astype(float)
 
 
 def _distinct(codes: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -113,21 +114,21 @@ def _distinct(codes: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.int
 
 def _trilinear(indices: Array, shape: tuple[int, ...]) -> tuple[NDArray[np.intp], sparse.csr_array]:
     """Voxels, and their mean interpolation weights, for indices (3, streamlines, stations)."""
-    limits = np.array(shape)[:, None, None]
+    limits = np.array(shape, np.float32)[:, None, None]
     inside = ((indices >= -0.5) & (indices <= limits - 0.5)).all(0)
     offsets = np.clip(indices, 0, limits - 1)
-    corner = np.minimum(offsets.astype(np.intp), np.maximum(limits - 2, 0))
+    corner = np.minimum(np.floor(offsets), np.maximum(limits - 2, 0))
     offsets -= corner
-    strides = np.cumprod([1, *shape[:2]])
+    corner, strides = corner.astype(np.int32), np.cumprod([1, *shape[:2]], dtype=np.int32)
 
     # Sum within each pair of cell and station first; there are far fewer of those than points.
     cells, cell = _distinct(corner[0] + corner[1] * strides[1] + corner[2] * strides[2])
     pairs, pair = _distinct((cell * STATIONS + np.arange(STATIONS)).ravel())
     cells = cells[pairs // STATIONS]
-    products = [inside.ravel() / indices.shape[1]]
+    products = [inside.ravel().astype(np.float32)]
     for offset in offsets.reshape(3, -1):
         products += [product * offset for product in products]
-    weights = np.zeros((2, 2, 2, len(pairs)))
+    weights = np.zeros((2, 2, 2, len(pairs)), np.float32)
     for total, product in zip(weights.reshape(8, -1), products, strict=True):
         np.add.at(total, pair, product)
     # Along each axis, the sums of 1 and of t become those of 1 - t and of t.
@@ -135,11 +136,17 @@ def _trilinear(indices: Array, shape: tuple[int, ...]) -> tuple[NDArray[np.intp]
         near, far = weights.swapaxes(0, axis)
         near -= far
     voxels = (strides[::-1] @ np.indices((2, 2, 2)).reshape(3, 8))[:, None] + cells
-    values = weights.ravel()
-    used = values > 1e-9
+    values = weights.ravel() / np.float64(indices.shape[1])
+    used = values > 1e-7
     flat, columns = _distinct(voxels.ravel()[used])
     rows = np.tile(pairs % STATIONS, 8)[used]
     return flat, sparse.csr_array((values[used], (rows, columns)), shape=(STATIONS, len(flat)))
+
+
+def _beyond(points: Array, centre: Array, tangents: Array) -> Array:
+    """How far points (3, streamlines, stations) lie past their stations' planes."""
+    along = np.einsum("xls,xs->ls", points, tangents.T.astype(points.dtype, order="C"))
+    return along - (centre * tangents).sum(1).astype(points.dtype)
 
 
 def trace_bundle(
@@ -157,18 +164,21 @@ def trace_bundle(
     coarse = lines.at(np.linspace(0, 1, _COARSE)).transpose(1, 2, 0)
     backwards = runs_backwards(coarse)[:, None]
     coarse = np.where(backwards[..., None], coarse[:, ::-1], coarse)
-    centre = _centre_line(coarse.mean(0))
-    tangents = np.gradient(centre, axis=0).T
-    tangents /= np.linalg.norm(tangents, axis=0) + 1e-12
+    centre = _centre_line(coarse.mean(0, dtype=float))
+    tangents = np.gradient(centre, axis=0)
+    tangents /= np.linalg.norm(tangents, axis=1, keepdims=True) + 1e-12
 
-    fractions = nominal = np.abs(backwards - np.linspace(0, 1, STATIONS))
+    nominal = np.abs(backwards - np.linspace(0, 1, STATIONS))
     lowest, highest = np.maximum(nominal - _REACH, 0), np.minimum(nominal + _REACH, 1)
     per_mm = np.where(backwards, -1, 1) / lines.lengths
-    for _ in range(2):
-        beyond = np.einsum("xls,xs->ls", lines.at(fractions), tangents)
-        beyond -= (centre.T * tangents).sum(0)
-        fractions = np.clip(fractions - beyond * per_mm, lowest, highest)
-    inverse = np.linalg.inv(affine)
+    # Two steps of Newton's method. For the first, the coarse points do.
+    some = np.s_[::_COARSE_STEP]
+    beyond = _beyond(coarse.transpose(2, 0, 1), centre[some], tangents[some])
+    beyond = beyond @ interpolation(_COARSE, STATIONS).T.astype(np.float32)
+    fractions = np.clip(nominal - beyond * per_mm, lowest, highest)
+    beyond = _beyond(lines.at(fractions), centre, tangents)
+    fractions = np.clip(fractions - beyond * per_mm, lowest, highest)
+    inverse = np.linalg.inv(affine).astype(np.float32)
     indices = np.tensordot(inverse[:3, :3], lines.at(fractions), 1) + inverse[:3, 3:, None]
     outlines = np.rint(1000 * coarse[:, ::8]).astype(np.int64, order="C").reshape(len(coarse), -1)
     distinct = len({*outlines.view(f"V{outlines[0].nbytes}").ravel().tolist()})

@@ -108,14 +108,19 @@ class OdfFitter:
 
     def fit(self, signal: Array) -> Array:
         """Coefficients (voxels, count) of a signal (volumes, voxels); zero where it is unusable."""
+        if self._csa is None:
+            # One pass over the signal. A sample that is not finite spoils all of its voxel's rows.
+            with np.errstate(invalid="ignore"):
+                rows = np.vstack([self._matrix, self._fitted_b0, self._unweighted]) @ signal
+            usable = np.isfinite(rows[-1]) & (rows[-2:] > 0).all(0)
+            rows[:, ~usable] = 0
+            rows[:-2] /= np.where(usable, rows[-2], 1)
+            return rows[:-2].T
         usable = np.isfinite(signal).all(0) & (signal[self._unweighted].sum(0) > 0)
         coefficients = np.zeros((signal.shape[1], len(self._matrix)))
-        valid = (signal if usable.all() else signal[:, usable]).astype(float, copy=False)
-        if self._csa is None:
-            b0 = self._fitted_b0 @ valid
-            coefficients[usable] = (self._matrix @ valid / np.where(b0 > 0, b0, np.inf)).T
-        elif usable.any():
-            coefficients[usable] = self._csa.fit(valid.T).shm_coeff @ self._matrix.T
+        if usable.any():
+            fit = self._csa.fit(signal[:, usable].T.astype(float))
+            coefficients[usable] = fit.shm_coeff @ self._matrix.T
         return coefficients
 
     def signal_to_noise(self, signal: Array) -> float | None:

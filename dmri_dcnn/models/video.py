@@ -122,6 +122,7 @@ class CovarianceClassifier(VideoClassifier):
         for part in self.head.linear.parameters():
             nn.init.zeros_(part)
 
+    @torch.no_grad()
     def initialise(self, batches: Iterable[Tensor]) -> None:
         """Move the tangent space to where the data are."""
         if isinstance(self.head, TangentHead):

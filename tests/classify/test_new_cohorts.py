@@ -75,6 +75,8 @@ def test_scans_of_another_shell_are_not_classified(model, tmp_path):
 
 
 def test_a_model_of_scans_refuses_profile_tables(model, study, tmp_path):
+    for stage in ("fit-tensors", "bundle-seq"):
+        command(stage, "--study", study, "--jobs", 1)
     command("export", "--study", study, "--out", tmp_path / "nodes.tsv")
     inputs = "--profiles", tmp_path / "nodes.tsv", "--participants", study / "../participants.tsv"
     command("init", tmp_path, *inputs)
