@@ -35,7 +35,7 @@ _FOR_SCANS = (
     "evaluate --group group --model dcnn --repeats 1",
     "resample-healpix --voxel-size 6",
     "harmonize --site site --group group --reference control",
-    "train --group group --model ckn2+gevnet --epochs 1 --out STUDY/gevnet",
+    "train --group group --model ckn2+gevnet --epochs 1 --validation 0 --out STUDY/gevnet",
     "predict STUDY/gevnet --out STUDY/gevnet.tsv",
 )
 

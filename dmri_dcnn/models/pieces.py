@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+SPHERES_AT_ONCE = 50
+"""With more, a second-order layer's products outgrow the memory that the allocator keeps."""
+
 
 def in_pieces(
     function: Callable[..., Tensor], pieces: Sequence[tuple[Tensor, ...]], axis: int = 0

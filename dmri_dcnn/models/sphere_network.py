@@ -5,9 +5,7 @@ from torch import Tensor, nn
 
 from dmri_dcnn.geometry.healpix import quadrature_weights
 from dmri_dcnn.models.norm import Norm, initialise_in_turn
-from dmri_dcnn.models.pieces import in_pieces
-
-_SPHERES_AT_ONCE = 50
+from dmri_dcnn.models.pieces import SPHERES_AT_ONCE, in_pieces
 
 
 class SphereNetwork(nn.Module):
@@ -30,6 +28,6 @@ class SphereNetwork(nn.Module):
     def forward(self, signal: Tensor) -> Tensor:
         field = signal[None]
         for layer in self.layers:
-            pieces = [field] if isinstance(layer, Norm) else field.split(_SPHERES_AT_ONCE, 2)
+            pieces = [field] if isinstance(layer, Norm) else field.split(SPHERES_AT_ONCE, 2)
             field = in_pieces(layer, [(piece,) for piece in pieces], 2)
         return (field[0] @ self.weights.to(field.dtype)).T

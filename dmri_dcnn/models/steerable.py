@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from dmri_dcnn.geometry.gauge import Stencil
 from dmri_dcnn.geometry.healpix import PIXELS
 from dmri_dcnn.models.norm import Norm
+from dmri_dcnn.models.pieces import SPHERES_AT_ONCE
 
 SCALAR, SCALAR_AND_VECTOR = 1, 3
 
@@ -108,6 +109,8 @@ class GaugeConv(nn.Module):
         )
 
     def forward(self, field: Tensor) -> Tensor:
+        if field.shape[2] > SPHERES_AT_ONCE:
+            return torch.cat([*map(self, field.split(SPHERES_AT_ONCE, 2))], 2)
         if len(self.branches) == 1:
             return self.branches[0](field)
         scalars, vectors = field.split([1, 2])

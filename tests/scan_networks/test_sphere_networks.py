@@ -163,7 +163,7 @@ def test_chebyshev_filters_follow_their_recurrence():
 def test_many_spheres_are_treated_as_one_batch(monkeypatch):
     signal, results = noise(8, 7, PIXELS), []
     for at_once in (50, 3):
-        monkeypatch.setattr("dmri_dcnn.models.sphere_network._SPHERES_AT_ONCE", at_once)
+        monkeypatch.setattr("dmri_dcnn.models.sphere_network.SPHERES_AT_ONCE", at_once)
         network = seeded(GEVNet)
         network(signal).square().sum().backward()
         results.append(torch.cat([own.grad.flatten() for own in network.parameters()]))
