@@ -94,7 +94,9 @@ def _text_cells(path: Path, is_header: IsHeader) -> tuple[pd.DataFrame, str] | N
         for number, delimiter in itertools.chain(*searches):
             cells = next(csv.reader([lines[number]], delimiter=delimiter, skipinitialspace=True))
             if is_header([plain(cell) for cell in cells]):
-                return pd.DataFrame(_rows(path, lines, number, delimiter), dtype=object), delimiter
+                # The garbage collector soon ignores tuples, but would scan lists again and again.
+                rows = map(tuple, _rows(path, lines, number, delimiter))
+                return pd.DataFrame(rows, dtype=object), delimiter
     except csv.Error as error:
         raise InputError(f"{path} is no table ({error}). Look for an unclosed quote.") from error
     return None
