@@ -125,7 +125,7 @@ def _trilinear(indices: Array, shape: tuple[int, ...]) -> tuple[NDArray[np.intp]
     cells, cell = _distinct(corner[0] + corner[1] * strides[1] + corner[2] * strides[2])
     pairs, pair = _distinct((cell * STATIONS + np.arange(STATIONS)).ravel())
     cells = cells[pairs // STATIONS]
-    products = [inside.ravel().astype(np.float32)]
+    products: list[Array] = [inside.ravel().astype(np.float32)]
     for offset in offsets.reshape(3, -1):
         products += [product * offset for product in products]
     weights = np.zeros((2, 2, 2, len(pairs)), np.float32)
