@@ -114,9 +114,14 @@ def measure(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 106))
+    parser.add_argument(
+        "--seeds", type=int, nargs="+", default=range(200, 224), help="tuned on others"
+    )
     parser.add_argument("--references", type=int, nargs="+", default=(5, 20))
+    parser.add_argument("--same-scanner", action="store_true", help="a control: no site effect")
     options = parser.parse_args()
+    if options.same_scanner:
+        SITES["B"] = SITES["A"]
     rows = []
     for seed in options.seeds:
         with tempfile.TemporaryDirectory() as folder:

@@ -16,11 +16,11 @@ from dmri_dcnn.diffusion.volumes import Mask, MaskedSignal
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.geometry.healpix import harmonic_degrees
 
-_NESTED_TRENDS = (1, 4, 7)
+_NESTED_TRENDS = (1, 4, 7, 13)
 _WIDTHS_MM = (16, 6, 2, 0)
 _TISSUE_CONTRAST = 2
 _EXTREME = 4
-_LEAST_TRUST = 0.5
+_LEAST_TRUST = 0.2
 _MOST_SCALING = 3
 
 
@@ -71,7 +71,7 @@ def site_means(people: Iterable[Iterable[MaskedSignal]]) -> SiteMeans:
 
 
 def _trends(mean_signal: Array, error: Array, known: Mask) -> Array:
-    """Maps (7, X, Y, Z): a constant, a cubic in the kind of tissue, and a slope along each axis.
+    """Maps (13, X, Y, Z): a cubic in the kind of tissue, then slopes in space that vary with it.
 
     A scanner changes fluid and white matter by different factors, which no smoothing can follow.
     """
@@ -81,7 +81,9 @@ def _trends(mean_signal: Array, error: Array, known: Mask) -> Array:
     if logs.std() > _TISSUE_CONTRAST * np.sqrt(np.square(error[known] / np.exp(logs)).mean()):
         tissue[known] = ((logs - logs.mean()) / logs.std()).clip(-_EXTREME, _EXTREME)
     places = np.meshgrid(*(np.linspace(-1, 1, size) for size in known.shape), indexing="ij")
-    return np.stack([*(tissue**power for power in range(4)), *places], dtype=np.float32)
+    powers = [tissue**power for power in range(4)]
+    slopes = (power * place for power in powers[:3] for place in places)
+    return np.stack([*powers, *slopes], dtype=np.float32)
 
 
 class _Layers:
