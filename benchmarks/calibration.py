@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.cohorts import analyse_arrays, as_bundle, as_table, odf_sequences
 from benchmarks.conventional import freedman_lane
 from benchmarks.planted import NO_EFFECT, Effect, plant, read_profiles
-from benchmarks.rates import arguments, rejections, repeat, show
+from benchmarks.rates import arguments, show_rejections
 from dmri_dcnn.diffusion.odfs import directions
 from dmri_dcnn.pipelines.settings import PermtestSettings
 from dmri_dcnn.stats.design import Question
@@ -124,11 +124,5 @@ SCENARIOS = {
 }
 
 
-def main():
-    options = arguments(__doc__, sets=1000)
-    for name in options.only or SCENARIOS:
-        show(name, rejections(repeat(name, partial(SCENARIOS[name], options.nodes), options)))
-
-
 if __name__ == "__main__":
-    main()
+    show_rejections(SCENARIOS, arguments(__doc__, sets=1000))

@@ -43,3 +43,9 @@ def rejections(p_values: pd.DataFrame) -> pd.Series:
 def show(name: str, values: pd.Series) -> None:
     cells = ", ".join(f"{key} {value:.3f}" for key, value in values.dropna().items())
     print(f"{name}: {cells}", flush=True)
+
+
+def show_rejections(scenarios: Mapping[str, Callable], options: argparse.Namespace) -> None:
+    """Each scenario takes the path of the real profiles, and a generator."""
+    for name in options.only or scenarios:
+        show(name, rejections(repeat(name, partial(scenarios[name], options.nodes), options)))

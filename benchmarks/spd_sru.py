@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.calibration import DEFAULTS, confounded, groups
 from benchmarks.cohorts import analyse_arrays, as_bundle, as_table, tensor_sequences
-from benchmarks.rates import arguments, rejections, repeat, show
+from benchmarks.rates import arguments, show_rejections
 from dmri_dcnn.stats.design import Question
 
 CURVED = replace(DEFAULTS, model="spd-sru")
@@ -33,11 +33,5 @@ SCENARIOS = {
 }
 
 
-def main():
-    options = arguments(__doc__, sets=300)
-    for name in options.only or SCENARIOS:
-        show(name, rejections(repeat(name, partial(SCENARIOS[name], options.nodes), options)))
-
-
 if __name__ == "__main__":
-    main()
+    show_rejections(SCENARIOS, arguments(__doc__, sets=300))
