@@ -17,10 +17,9 @@ _DIRECTIONS = 48
 
 
 def write_phantoms(folder: Path, per_class: int, side: int, seed: int) -> tuple[object, ...]:
-    """Returns the options of ``init``. A class is a ``crossing`` and a ``texture``."""
+    """Returns the options of ``init``."""
     rng, directions = np.random.default_rng(seed), spiral_directions(_DIRECTIONS)
     table = pd.DataFrame({"class": list(CLASSES) * per_class})
-    table[["crossing", "texture"]] = table["class"].str.split("-", expand=True)
     table.index = pd.Index([f"sub-{number:04}" for number in table.index], name="participant_id")
     folder.mkdir(parents=True, exist_ok=True)
     np.savetxt(folder / "bval", [[0] + [B_VALUE] * _DIRECTIONS], "%d")

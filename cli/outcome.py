@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 import click
 
+from dmri_dcnn.io.listing import log_failures
 from dmri_dcnn.pipelines.sharing import Shard
 
 log = logging.getLogger(__name__)
@@ -22,8 +23,7 @@ def fail_if_any(failures: Collection[str]) -> None:
 
 
 def end_shard(shard: Shard, reason: str) -> None:
-    for name, message in shard.failures.items():
-        log.error("%s: %s", name, message)
+    log_failures(shard.failures)
     log.info(
         "Shard %d/%d is done. %s When every shard has ended, run the command without --shard.",
         shard.index,

@@ -14,7 +14,7 @@ from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.diffusion.sequences import FEWEST_NODES, BundleSequences, fill_missing
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.arrays import write_arrays
-from dmri_dcnn.io.listing import listing
+from dmri_dcnn.io.listing import listing, log_failures
 from dmri_dcnn.io.provenance import Record, key_of
 from dmri_dcnn.io.streamlines import read_centres
 from dmri_dcnn.io.study import Study
@@ -167,8 +167,7 @@ def update_sequences(
     """Sequences of the scans that were fitted, from their streamlines."""
     scans = [scan for scan in cohort.scans if scan.id in fitted.records]
     traced = trace_study(study, scans, jobs, force=force)
-    for scan, message in traced.failures.items():
-        log.error("%s: %s", scan, message)
+    log_failures(traced.failures)
     if not any(record["streamlines"] for record in traced.records.values()):
         reasons = [why for record in traced.records.values() for why in record["failed"].values()]
         raise InputError(f"No scan has a usable bundle{f': {reasons[0]}' if reasons else ''}.")

@@ -100,10 +100,8 @@ class BundleInputs:
     def preprocessing(self) -> tuple[Record, Arrays]:
         frame, lines = self.source.frame
         counts = self.source.prepared.record.get("table_nodes")
-        return self.embedding.description | {
-            "frame": frame,
-            "table_nodes": counts,
-        }, self.embedding.arrays | lines
+        description = self.embedding.description | {"frame": frame, "table_nodes": counts}
+        return description, self.embedding.arrays | lines
 
     def examples(self, scans: Sequence[str], labels: Indices, settings: TrainSettings) -> Examples:
         return as_examples(self.embedding.examples(self.source, scans), labels, settings)

@@ -8,9 +8,8 @@ import pandas as pd
 
 from dmri_dcnn.diffusion.scalars import diffusivities
 from dmri_dcnn.diffusion.sequences import BundleSequences
-from dmri_dcnn.io.atomic import new_folder
-from dmri_dcnn.io.ownership import require_ours
-from dmri_dcnn.io.provenance import fingerprints, make_record, write_record
+from dmri_dcnn.io.ownership import new_outputs
+from dmri_dcnn.io.provenance import fingerprints
 from dmri_dcnn.io.sequences import read_bundle, read_membership
 from dmri_dcnn.io.tables import write_long_table
 from dmri_dcnn.pipelines.prepare import Prepared
@@ -51,8 +50,6 @@ def export(prepared: Prepared, out: Path) -> None:
             for first in range(0, len(rows), _SCANS_PER_PIECE):
                 yield _rows(bundle.select(rows[first : first + _SCANS_PER_PIECE]))
 
-    sidecar, inputs = f"{out.name}.json", fingerprints({"sequences": prepared.sequences})
-    require_ours(out.parent, sidecar, [out.name])
-    with new_folder(out.parent, marker=out.name) as draft:
+    inputs = fingerprints({"sequences": prepared.sequences})
+    with new_outputs(out.parent, f"{out.name}.json", [out.name], {}, inputs) as draft:
         write_long_table(draft / out.name, pieces())
-        write_record(draft / sidecar, make_record({}, inputs, [draft / out.name]))

@@ -12,9 +12,6 @@ from dmri_dcnn.diffusion.sequences import BundleSequences
 from dmri_dcnn.io.listing import listing
 from dmri_dcnn.io.provenance import Record
 
-RULES = 1
-"""Raise this when a rule or a measure changes, so that stored flags are worked out again."""
-
 FEW_CURVES = 15
 _ASTRAY_DEGREES = 45
 _MISPLACED_MM = 3

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from dmri_dcnn.diffusion.alignment import align
 from dmri_dcnn.diffusion.protocols import same_shells
 from dmri_dcnn.diffusion.sequences import BundleSequences
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.listing import listing
+from dmri_dcnn.io.listing import listing, log_failures
 from dmri_dcnn.io.provenance import Record, key_of
 from dmri_dcnn.io.streamlines import read_centres
 from dmri_dcnn.io.study import Study
@@ -49,14 +50,8 @@ def _shared_bundles(embedding: Embedding, present: Collection[str]) -> list[str]
     return names
 
 
-def _runs_backwards(bundle: BundleSequences, count: int, embedding: Embedding) -> bool:
-    """By the distance of the new scans' mean from the template."""
-    turned = replace(bundle, nodes=count - 1 - bundle.nodes[::-1], points=bundle.points[:, ::-1])
-    forwards, backwards = (
-        embedding.examples([own], bundle.scans)[:, embedding.bundles.index(bundle.name)].mean(0)
-        for own in (bundle, turned)
-    )
-    return bool(backwards.norm() < _CLEARLY_CLOSER * forwards.norm())
+def _turned(bundle: BundleSequences, count: int) -> BundleSequences:
+    return replace(bundle, nodes=count - 1 - bundle.nodes[::-1], points=bundle.points[:, ::-1])
 
 
 def _from_tables(study: Study, embedding: Embedding, jobs: int | None) -> NewBundles:
@@ -74,13 +69,17 @@ def _from_tables(study: Study, embedding: Embedding, jobs: int | None) -> NewBun
                 f"{bundle.name} has {ours} nodes, but the model's had {theirs}. Make the profiles "
                 f"as the training set's were made, with a row for every node."
             )
-        if _runs_backwards(bundle, ours, embedding):
-            raise InputError(
-                f"{bundle.name} is far more like the model's when read from its other end. Number "
-                f"its nodes in the direction of the training set's."
-            )
     scans = [scan.id for scan in prepared.cohort.scans]
-    return NewBundles(scans, embedding.examples(source, scans), {})
+    inputs = embedding.examples(source, scans)
+    turned = embedding.examples((_turned(own, counts[own.name]) for own in source), scans)
+    # By bundle, the distance of the new scans' mean from the template.
+    forwards, backwards = (own.nanmean(0).norm(dim=(1, 2)) for own in (inputs, turned))
+    for name in compress(embedding.bundles, backwards < _CLEARLY_CLOSER * forwards):
+        raise InputError(
+            f"{name} is far more like the model's when read from its other end. Number its nodes "
+            f"in the direction of the training set's."
+        )
+    return NewBundles(scans, inputs, {})
 
 
 def _unlike_training(fit: Record, frame: Record) -> str | None:
@@ -116,13 +115,12 @@ def _from_scans(study: Study, data: str, embedding: Embedding, jobs: int | None)
     lines = {name: embedding.arrays[LINE + name] for name in frame["nodes"]}
     with one_thread_each(), working_on(study, data):
         fitted = update_fits(study, cohort, data, jobs)
-        failures = dict(fitted.failures)
-        for scan, fit in fitted.records.items():
-            if reason := _unlike_training(fit, frame):
-                log.error("%s: %s", scan, failures.setdefault(scan, reason))
+        fits = fitted.records.items()
+        unlike = {scan: reason for scan, fit in fits if (reason := _unlike_training(fit, frame))}
+        log_failures(unlike)
+        failures = fitted.failures | unlike
         traced = trace_study(study, [own for own in cohort.scans if own.id not in failures], jobs)
-        for scan, reason in traced.failures.items():
-            log.error("%s: %s", scan, reason)
+        log_failures(traced.failures)
         centres = {}
         for scan in traced.records:
             own = read_centres(traces_file(study, scan))

@@ -11,12 +11,11 @@ import pandas as pd
 import torch
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.atomic import new_folder
 from dmri_dcnn.io.dwi import DwiFiles
-from dmri_dcnn.io.listing import listing
+from dmri_dcnn.io.listing import listing, log_failures
 from dmri_dcnn.io.models import DESCRIPTION, Arrays, read_model
-from dmri_dcnn.io.ownership import require_ours
-from dmri_dcnn.io.provenance import Record, fingerprints, key_of, make_record, write_record
+from dmri_dcnn.io.ownership import new_outputs
+from dmri_dcnn.io.provenance import Record, fingerprints, key_of
 from dmri_dcnn.io.study import Study
 from dmri_dcnn.io.tables import find_column, write_table
 from dmri_dcnn.models.classifier import Classifier
@@ -144,8 +143,7 @@ def _predict_scans(model: Model, study: Study, device: str, jobs: int | None) ->
         )
     outcome = run_stage("Classifying", work, workers_for(device, jobs))
     found = {scan: record["probabilities"] for scan, record in outcome.records.items()}
-    for name, message in outcome.failures.items():
-        log.error("%s: %s", name, message)
+    log_failures(outcome.failures)
     return Predictions(_table(model, list(work), found), outcome.failures)
 
 
@@ -205,11 +203,9 @@ def write_predictions(
     tables, sidecar = {out.name: found.table}, f"{out.name}.json"
     if found.contributions is not None:
         tables[f"{out.stem}_contributions{out.suffix}"] = found.contributions
-    require_ours(out.parent, sidecar, list(tables))
     options = {"weights_sha256": model.record["weights_sha256"], "model": model.settings.model}
-    with new_folder(out.parent, marker=out.name) as draft:
+    with new_outputs(
+        out.parent, sidecar, list(tables), options, fingerprints(inputs), failures=found.failures
+    ) as draft:
         for name, table in tables.items():
             write_table(draft / name, table)
-        files = sorted(draft.iterdir())
-        record = make_record(options, fingerprints(inputs), files, failures=found.failures)
-        write_record(draft / sidecar, record)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.listing import log_failures
 from dmri_dcnn.io.locks import locked
 from dmri_dcnn.io.provenance import Record, fingerprint, read_record
 from dmri_dcnn.io.scans import Scan
@@ -83,8 +84,7 @@ def fit_study(
         with working_on(study, "odf"), scan_by_scan():
             outcome = fit_odfs.fit_study_odfs(study, cohort, settings, jobs, force=force)
         summarise = fit_odfs.describe_odfs
-    for scan, message in outcome.failures.items():
-        log.error("%s: %s", scan, message)
+    log_failures(outcome.failures)
     if not outcome.records:
         raise InputError("No scan could be fitted.")
     if describe:

@@ -15,7 +15,7 @@ from dmri_dcnn.diffusion.volumes import MaskedSignal
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.dwi import DwiFiles
 from dmri_dcnn.io.images import Grid, write_image
-from dmri_dcnn.io.listing import listing
+from dmri_dcnn.io.listing import listing, log_failures
 from dmri_dcnn.io.provenance import Record
 from dmri_dcnn.io.signals import write_signal
 from dmri_dcnn.io.study import Study
@@ -35,7 +35,7 @@ from dmri_dcnn.pipelines.resample import (
 from dmri_dcnn.pipelines.sharing import stop_if_shard
 from dmri_dcnn.pipelines.signal_settings import SCAN_PLACEHOLDER, ResampleSettings
 from dmri_dcnn.pipelines.stage import Job, run_stage
-from dmri_dcnn.pipelines.template import make_space, read_space, template_path
+from dmri_dcnn.pipelines.template import make_space, read_space, template_job, template_path
 
 STAGE, SIGNAL, MEAN, QUALITY = "signals", "signal.npz", "mean.nii.gz", "resampling.tsv"
 _MEASURES = (
@@ -79,8 +79,7 @@ def _store(
 
 
 def _report(failures: Mapping[str, str], *, any_left: bool) -> None:
-    for scan, message in sorted(failures.items()):
-        log.error("%s: %s", scan, message)
+    log_failures(dict(sorted(failures.items())))
     if not any_left:
         raise InputError("No scan could be resampled.")
 
@@ -133,7 +132,8 @@ def resample_study(
         raise InputError("A study of profile tables has no raw scans. Start one from the scans.")
     cohort = open_cohort(study)
     recipe, files, grids, failures = _readable(cohort, settings)
-    described = make_space(study.folder, files, grids, recipe, settings, jobs, force=force)
+    template = template_job(study.folder, files, grids, recipe, settings, jobs)
+    described = make_space(template, force=force)
     space = read_space(study.folder, described)
     remember(study, STAGE, _portable(settings, study.folder))
     options = asdict(recipe) | {"space": described}

@@ -11,7 +11,6 @@ from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.provenance import Record
 from dmri_dcnn.io.samples import read_samples
 from dmri_dcnn.io.study import Study
-from dmri_dcnn.pipelines.flags import RULES
 from dmri_dcnn.pipelines.sample_scan import SAMPLES, sample_scan
 from dmri_dcnn.pipelines.stage import Job, run_stage
 from dmri_dcnn.pipelines.trace_bundles import traces_file
@@ -35,7 +34,6 @@ class Sampler:
             "nodes": self.nodes,
             "rotation": pose.rotation.tolist(),
             "reversed": sorted(pose.reversed),
-            "rules": RULES,
         }
         return Job(
             self.study.scan_folder(self.stage, scan),

@@ -13,7 +13,7 @@ from dmri_dcnn.io.listing import by_reason, listing
 from dmri_dcnn.io.provenance import Record, key_of
 from dmri_dcnn.io.sequences import write_sequences
 from dmri_dcnn.pipelines.cohort import Cohort
-from dmri_dcnn.pipelines.flags import RULES, Flag, announce, sequence_flags
+from dmri_dcnn.pipelines.flags import Flag, announce, sequence_flags
 
 SEQUENCES = "sequences.h5"
 
@@ -67,4 +67,4 @@ def store_sequences(
 
 
 def cohort_key(cohort: Cohort) -> str:
-    return key_of([(scan.id, scan.failed_bundles) for scan in cohort.scans], RULES)
+    return key_of([(scan.id, scan.failed_bundles) for scan in cohort.scans])

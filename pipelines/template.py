@@ -111,7 +111,7 @@ def _commonest(grids: Mapping[str, Grid]) -> Grid:
     return max(alike, key=len)[0]
 
 
-def _job(
+def template_job(
     folder: Path,
     files: Mapping[str, DwiFiles],
     grids: Mapping[str, Grid],
@@ -145,25 +145,15 @@ def _job(
             "voxel_mm": settings.voxel_mm,
             "members": {scan: own.options for scan, own in members.items()},
         }
-        make = partial(_cohort_space, list(members.values()), recipe, settings.voxel_mm, jobs)
+        cores = jobs if current_sharing().slurm is None else None  # There, --jobs counts tasks.
+        make = partial(_cohort_space, list(members.values()), recipe, settings.voxel_mm, cores)
     return Job(folder / STAGE, options, inputs, partial(_store, make))
 
 
-def make_space(
-    folder: Path,
-    files: Mapping[str, DwiFiles],
-    grids: Mapping[str, Grid],
-    recipe: Recipe,
-    settings: ResampleSettings,
-    jobs: int | None,
-    *,
-    force: bool,
-) -> Record:
-    """Bring a study's template up to date, and return the description of its `Space`."""
-    slurm = current_sharing().slurm
-    job = _job(folder, files, grids, recipe, settings, jobs if slurm is None else None)
+def make_space(job: Job, *, force: bool) -> Record:
+    """Bring a `template_job` up to date, and return the description of its `Space`."""
     # Every shard needs the template: the first to come makes it, and the others wait.
-    with shared_as(Sharing(slurm=slurm)):
+    with shared_as(Sharing(slurm=current_sharing().slurm)):
         outcome = run_stage("Template", {STAGE: job}, 1, force=force)
     if outcome.failures:
         raise InputError(outcome.failures[STAGE])

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from dmri_dcnn.io.atomic import new_folder
-from dmri_dcnn.io.ownership import require_ours
-from dmri_dcnn.io.provenance import Record, make_record, read_record, write_record
+from dmri_dcnn.io.ownership import new_outputs
+from dmri_dcnn.io.provenance import Record, read_record
 from dmri_dcnn.io.tables import write_table
 
 _RECORD = "metrics.json"
@@ -22,15 +21,13 @@ def write_evaluation(
     **summary: object,
 ) -> None:
     """``metrics`` is the first table. What is left of an earlier evaluation is removed."""
-    require_ours(folder, _RECORD, [*(f"{name}.tsv" for name in tables), *figures])
+    names = [*(f"{name}.tsv" for name in tables), *figures]
     earlier = read_record(folder / _RECORD)
-    with new_folder(folder, marker="metrics.tsv") as draft:
+    with new_outputs(folder, _RECORD, names, options, inputs, **summary) as draft:
         for name, table in tables.items():
             write_table(draft / f"{name}.tsv", table)
         for name, content in figures.items():
             (draft / name).write_bytes(content)
-        record = make_record(options, inputs, sorted(draft.iterdir()), **summary)
-        write_record(draft / _RECORD, record)
-    outdated = earlier["outputs"].keys() - record["outputs"] if earlier else set()
+    outdated = earlier["outputs"].keys() - names if earlier else set()
     for file in [file for file in folder.iterdir() if file.name in outdated]:
         file.unlink()

@@ -1,12 +1,14 @@
 """Keep --out from replacing files that this program did not write."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.atomic import beside
+from dmri_dcnn.io.atomic import beside, new_folder
 from dmri_dcnn.io.listing import listing
+from dmri_dcnn.io.provenance import Record, make_record, write_record
 
 
 def require_ours(folder: Path, sidecar: str, names: Sequence[str]) -> None:
@@ -29,3 +31,20 @@ def require_ours(folder: Path, sidecar: str, names: Sequence[str]) -> None:
             f"{folder} holds {listing(others)}, which this command did not write and would "
             f"replace. Choose another --out, or move that away."
         )
+
+
+@contextmanager
+def new_outputs(
+    folder: Path,
+    sidecar: str,
+    names: Sequence[str],
+    options: Mapping[str, object],
+    inputs: Record,
+    **summary: object,
+) -> Iterator[Path]:
+    """Yield a folder to write ``names`` to. They move in with their sidecar, the first one last."""
+    require_ours(folder, sidecar, names)
+    with new_folder(folder, marker=names[0]) as draft:
+        yield draft
+        record = make_record(options, inputs, sorted(draft.iterdir()), **summary)
+        write_record(draft / sidecar, record)

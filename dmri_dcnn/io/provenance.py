@@ -15,7 +15,7 @@ from dmri_dcnn.io.atomic import new_file
 
 FORMAT_VERSION = 1
 METHODS_REVISION = 1
-"""Raise it when a stage would give other numbers, so that kept work is done again."""
+"""Raise it when a stage would give other numbers or flags, so that kept work is done again."""
 
 Record = dict[str, Any]
 
