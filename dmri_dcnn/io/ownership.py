@@ -44,6 +44,9 @@ def new_outputs(
 ) -> Iterator[Path]:
     """Yield a folder to write ``names`` to. They move in with their sidecar, the first one last."""
     require_ours(folder, sidecar, names)
+    read = {Path(own["path"]).resolve() for own in inputs.values()}
+    for path in (folder / name for name in names if (folder / name).resolve() in read):
+        raise InputError(f"{path} is an input. Choose another --out.")
     with new_folder(folder, marker=names[0]) as draft:
         yield draft
         record = make_record(options, inputs, sorted(draft.iterdir()), **summary)

@@ -183,6 +183,13 @@ def test_predictions_never_replace_an_input(study, model):
         assert "which this command did not write" in result.stderr
 
 
+def test_predictions_that_became_the_participants_table_are_not_replaced(model, tmp_path):
+    predict(model, make_study(tmp_path, 1, 6))
+    inputs = "--profiles", tmp_path / "data/nodes.csv", "--participants", tmp_path / "p.tsv"
+    command("init", tmp_path, *inputs, "--force")
+    assert "is an input" in predict(model, tmp_path, status=1)
+
+
 @pytest.mark.parametrize(("verb", "name"), [(train, "model.json"), (evaluate, "sites.tsv")])
 def test_the_users_files_are_not_replaced(study, tmp_path, verb, name):
     (tmp_path / name).write_text('{"mine": 1}')

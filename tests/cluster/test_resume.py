@@ -17,6 +17,7 @@ from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.hdf5 import new_hdf5
 from dmri_dcnn.pipelines import bundle_jobs, demo, permtest, report
 from dmri_dcnn.pipelines.bundle_test import BundleTest
+from dmri_dcnn.pipelines.dcnn_statistic import DcnnStatistic
 from dmri_dcnn.pipelines.refit_ranges import plan_refits
 from dmri_dcnn.pipelines.stage import Job
 from dmri_dcnn.stats.linear_model import LinearModel
@@ -157,10 +158,18 @@ def test_refits_in_ranges_equal_refits_in_one_pass(sampled_study, monkeypatch):
         with np.load(sampled_study / "out/null.npz") as stored:
             return stored["dcnn"]
 
-    in_ranges, run = nulls(), BundleTest.run
+    def each_grouping_once(self, contrasts):
+        memberships = self._model.memberships(contrasts).round(9) + 0.0
+        keys = [frozenset(map(np.ndarray.tobytes, rows)) for rows in memberships]
+        if new := {key: row for row, key in enumerate(keys) if key not in known}:
+            known.update(zip(new, refit(self, contrasts[[*new.values()]]), strict=True))
+        return np.array([known[key] for key in keys])
+
+    in_ranges, run, refit, known = nulls(), BundleTest.run, DcnnStatistic.__call__, {}
+    monkeypatch.setattr(DcnnStatistic, "__call__", each_grouping_once)
     monkeypatch.setattr(BundleTest, "run", lambda self, orders, _refitted: run(self, orders))
     assert np.ptp(in_ranges) > 0
-    np.testing.assert_allclose(in_ranges, nulls(), rtol=0.01)  # float32, in other batches
+    np.testing.assert_array_equal(in_ranges, nulls())
 
 
 def test_slow_refits_come_in_short_ranges_that_hold_each_grouping_once():
