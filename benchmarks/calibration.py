@@ -10,8 +10,8 @@ from benchmarks.conventional import freedman_lane
 from benchmarks.planted import NO_EFFECT, Effect, plant, read_profiles
 from benchmarks.rates import arguments, show_rejections
 from dmri_dcnn.diffusion.odfs import directions
-from dmri_dcnn.pipelines.settings import PermtestSettings
-from dmri_dcnn.stats.design import Question
+from dmri_dcnn.settings import PermtestSettings
+from dmri_dcnn.stats.design import DesignSpec
 
 DEFAULTS = PermtestSettings(permutations=399)
 FLAT = replace(DEFAULTS, geometry="log-euclidean")
@@ -36,10 +36,10 @@ def _tensors(path, rng, subjects, dose=None, spread=None):
     return plant(drawn, dose, effect, rng, spread)[0]
 
 
-def _test(rng, bundles, columns, settings=DEFAULTS, **question):
+def _test(rng, bundles, columns, settings=DEFAULTS, **spec):
     settings = replace(settings, seed=int(rng.integers(2**31)))
     bundles = bundles if isinstance(bundles, list) else [as_bundle("a", bundles)]
-    results = analyse_arrays(bundles, as_table(columns), Question("x", **question), settings)
+    results = analyse_arrays(bundles, as_table(columns), DesignSpec("x", **spec), settings)
     row = results.pvalues.iloc[0][["p", "p_dcnn", "p_profile", "p_fa"]].to_dict()
     row["any node"] = results.nodes["p_fwe"].min()
     return row | ({"any bundle": results.pvalues["p_fwe"].min()} if len(bundles) > 1 else {})

@@ -9,10 +9,10 @@ from scipy.spatial.transform import Rotation
 
 from dmri_dcnn.diffusion.scalars import Array, anisotropy, compose
 from dmri_dcnn.diffusion.sequences import BundleSequences
-from dmri_dcnn.pipelines.family import Family, Results, run_family
-from dmri_dcnn.pipelines.settings import PermtestSettings
+from dmri_dcnn.pipelines.permtest.family import Family, Results, run_family
+from dmri_dcnn.settings import PermtestSettings
 from dmri_dcnn.simulation.cohort import autoregressive
-from dmri_dcnn.stats.design import Question, build_design
+from dmri_dcnn.stats.design import DesignSpec, build_design
 
 
 def subject_names(count: int) -> list[str]:
@@ -62,14 +62,14 @@ def as_table(columns: Mapping[str, object]) -> pd.DataFrame:
 def analyse_arrays(
     bundles: list[BundleSequences],
     table: pd.DataFrame,
-    question: Question,
+    spec: DesignSpec,
     settings: PermtestSettings,
     technical: Array | None = None,
 ) -> Results:
     """What ``permtest`` computes, without its files."""
     by_name = {bundle.name: bundle for bundle in bundles}
     scans = {name: bundle.scans for name, bundle in by_name.items()}
-    design = build_design(table, question)
+    design = build_design(table, spec)
     return run_family(Family(design, scans, by_name.__getitem__, settings, technical), jobs=1)
 
 

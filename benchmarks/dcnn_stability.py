@@ -8,18 +8,20 @@ from scipy.stats import spearmanr
 
 from benchmarks.cohorts import as_bundle, as_table
 from benchmarks.planted import NO_EFFECT, plant, read_profiles
-from dmri_dcnn.pipelines.dcnn_statistic import DcnnStatistic
-from dmri_dcnn.pipelines.description import describe
-from dmri_dcnn.pipelines.settings import PermtestSettings
-from dmri_dcnn.stats.design import Question, build_design
+from dmri_dcnn.inference.features import describe
+from dmri_dcnn.inference.weight_distance import DcnnStatistic
+from dmri_dcnn.settings import PermtestSettings
+from dmri_dcnn.stats.design import DesignSpec, build_design
+from dmri_dcnn.stats.permutations import RandomDraws
 from dmri_dcnn.stats.pvalues import exceedance
-from dmri_dcnn.stats.relabel import RandomDraws
 
 
 def compare(profiles, rng):
     everyone = np.arange(len(profiles))
     bundle = as_bundle("a", plant(profiles, 0 * everyone, NO_EFFECT, rng)[0])
-    model = build_design(as_table({"x": everyone % 2}), Question("x")).restrict(everyone >= 0).model
+    model = (
+        build_design(as_table({"x": everyone % 2}), DesignSpec("x")).restrict(everyone >= 0).model
+    )
     contrasts = model.contrasts(next(iter(RandomDraws(model.blocks, everyone, 200, 0))))
     description = describe(bundle, "log-euclidean")
 

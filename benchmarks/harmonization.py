@@ -18,8 +18,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from dmri_dcnn.geometry.healpix import harmonic_degrees
-from dmri_dcnn.io.study import read_study
-from dmri_dcnn.pipelines.signals import open_signals
+from dmri_dcnn.io.store.study import read_study
+from dmri_dcnn.pipelines.raw_scans.signals import open_signals
 from tests.signals.phantoms import LESION, Scanner, start_study, write_scan
 from tests.support import command
 

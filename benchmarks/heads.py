@@ -7,8 +7,8 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.diagnoses import DISEASES, cohort
 from benchmarks.rates import arguments, repeat, show
-from dmri_dcnn.pipelines.bundle_inputs import Embedding
-from dmri_dcnn.pipelines.classify_settings import TrainSettings
+from dmri_dcnn.inference.embedding import Embedding
+from dmri_dcnn.settings import TrainSettings
 from dmri_dcnn.training.classify import fit, probabilities, seeded
 from dmri_dcnn.training.examples import Examples
 

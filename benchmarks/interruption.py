@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from dmri_dcnn.io.provenance import read_record
-from dmri_dcnn.io.study import Study, write_study
-from dmri_dcnn.pipelines.demo import write_cohort
+from dmri_dcnn.io.store.provenance import read_record
+from dmri_dcnn.io.store.study import Study, write_study
+from dmri_dcnn.pipelines.study.demo import write_cohort
 from dmri_dcnn.simulation.cohort import BUNDLES, Change, Group, Protocol
 
 _PROTOCOL = Protocol(bundles=dict(list(BUNDLES.items())[:3]), paths=100)

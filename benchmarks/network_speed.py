@@ -20,7 +20,7 @@ from dmri_dcnn.geometry.gauge import plain_stencil
 from dmri_dcnn.geometry.healpix import PIXELS, harmonics, pixel_directions
 from dmri_dcnn.models.scan_classifier import ScanClassifier
 from dmri_dcnn.models.steerable import GaugeConv
-from dmri_dcnn.pipelines.environment import one_thread_each, variables
+from dmri_dcnn.pipelines.execution.environment import one_thread_each, variables
 from tests.literal_scans import Neighbourhoods, gauge_convolution, scan_logits
 
 _KEEP_ALL = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**36)}

@@ -7,12 +7,12 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.rates import arguments, rejections, repeat, show
-from dmri_dcnn.pipelines.demo import write_cohort
-from dmri_dcnn.pipelines.permtest import permtest
-from dmri_dcnn.pipelines.prepare import prepare
-from dmri_dcnn.pipelines.settings import PermtestSettings
+from dmri_dcnn.pipelines.permtest.run import permtest
+from dmri_dcnn.pipelines.sequences.prepare import prepare
+from dmri_dcnn.pipelines.study.demo import write_cohort
+from dmri_dcnn.settings import PermtestSettings
 from dmri_dcnn.simulation.cohort import Group, Protocol
-from dmri_dcnn.stats.design import Question
+from dmri_dcnn.stats.design import DesignSpec
 
 PROTOCOL = Protocol(shape=(39, 44, 37), voxel_mm=2.5, paths=40)
 GROUPS = {
@@ -39,8 +39,8 @@ def trial(rng):
         for analysis, settings in ANALYSES.items():
             prepared = prepare(study, settings.data, jobs=1, from_scratch=True)
             for level in list(GROUPS)[1:]:
-                question = Question("group", levels=("control", level))
-                table, _ = permtest(study, prepared, question, settings, None, jobs=1)
+                spec = DesignSpec("group", levels=("control", level))
+                table, _ = permtest(study, prepared, spec, settings, None, jobs=1)
                 table = table[["p", "p_dcnn", "p_profile", "p_fa"]]
                 rows += table.assign(row=f"{level}, {analysis}").to_dict("records")
     return rows

@@ -16,10 +16,10 @@ from benchmarks.cohorts import as_bundle, as_table, odf_sequences, tensor_sequen
 from benchmarks.timing import command_cost
 from dmri_dcnn.diffusion.gradients import make_gradients
 from dmri_dcnn.diffusion.odfs import OdfFitter, choose_model, directions, harmonics
-from dmri_dcnn.io.sequences import write_sequences
-from dmri_dcnn.io.study import Study, write_study
-from dmri_dcnn.pipelines.stage import Job
-from dmri_dcnn.pipelines.store import SEQUENCES
+from dmri_dcnn.io.store.sequences import write_sequences
+from dmri_dcnn.io.store.study import Study, write_study
+from dmri_dcnn.pipelines.execution.job import Job
+from dmri_dcnn.pipelines.sequences.store import SEQUENCES
 
 _BUNDLES = 10
 SUBJECTS, CARRIERS = 669, 247

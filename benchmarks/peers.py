@@ -21,8 +21,8 @@ from threadpoolctl import threadpool_limits
 from benchmarks.timing import Cost, command_cost, program_cost
 from benchmarks.trees import WHOLE_BRAIN, init_linked, link_subjects, simulate_subjects
 from dmri_dcnn.diffusion.tensors import fit_tensors
-from dmri_dcnn.io.dwi import DwiFiles, read_gradients
-from dmri_dcnn.io.images import read_mask, read_voxels, write_image
+from dmri_dcnn.io.formats.dwi import DwiFiles, read_gradients
+from dmri_dcnn.io.formats.images import read_mask, read_voxels, write_image
 
 _DWI, _MASK = "dmri/dwi.nii.gz", "dlabel/diff/aparc+aseg_mask.bbr.nii.gz"
 _AIR = (20, 12, 3)

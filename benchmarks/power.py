@@ -9,10 +9,10 @@ from benchmarks.cohorts import analyse_arrays, as_bundle, as_table, tensor_seque
 from benchmarks.conventional import conventional_tests
 from benchmarks.planted import EFFECTS, plant, read_profiles
 from benchmarks.rates import arguments, rejections, repeat, show
-from dmri_dcnn.pipelines.settings import PermtestSettings
-from dmri_dcnn.stats.design import Question
+from dmri_dcnn.settings import PermtestSettings
+from dmri_dcnn.stats.design import DesignSpec
+from dmri_dcnn.stats.permutations import RandomDraws
 from dmri_dcnn.stats.pvalues import p_value
-from dmri_dcnn.stats.relabel import RandomDraws
 
 SUBJECTS, PERMUTATIONS = 44, 999
 
@@ -22,7 +22,7 @@ _profiles = cache(read_profiles)
 def _compare(tensors, labels, rng):
     settings = PermtestSettings(permutations=PERMUTATIONS, seed=int(rng.integers(2**31)))
     table = as_table({"x": labels.astype(int)})
-    results = analyse_arrays([as_bundle("a", tensors)], table, Question("x"), settings)
+    results = analyse_arrays([as_bundle("a", tensors)], table, DesignSpec("x"), settings)
     everyone = np.arange(len(labels))
     orders = np.vstack([*RandomDraws(0 * everyone, everyone, PERMUTATIONS + 1, settings.seed)])
     others = conventional_tests(tensors, labels[orders])

@@ -8,7 +8,7 @@ from zlib import crc32
 import numpy as np
 import pandas as pd
 
-from dmri_dcnn.pipelines.workers import run_all
+from dmri_dcnn.pipelines.execution.workers import run_all
 
 Trial = Callable[[np.random.Generator], Mapping[str, float] | Sequence[Mapping[str, float]]]
 

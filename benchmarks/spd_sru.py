@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.calibration import DEFAULTS, confounded, groups
 from benchmarks.cohorts import analyse_arrays, as_bundle, as_table, tensor_sequences
 from benchmarks.rates import arguments, show_rejections
-from dmri_dcnn.stats.design import Question
+from dmri_dcnn.stats.design import DesignSpec
 
 CURVED = replace(DEFAULTS, model="spd-sru")
 FLAT = replace(CURVED, geometry="log-euclidean")
@@ -17,7 +17,7 @@ FLAT = replace(CURVED, geometry="log-euclidean")
 def autocorrelation(_path, rng):
     """The effect of the same name in `benchmarks.power`, for both networks."""
     tensors = np.concatenate([tensor_sequences(rng, 22, 40, r) for r in (0.6, 0.72)])
-    inputs = [as_bundle("a", tensors)], as_table({"x": np.arange(44) // 22}), Question("x")
+    inputs = [as_bundle("a", tensors)], as_table({"x": np.arange(44) // 22}), DesignSpec("x")
     settings = replace(FLAT, test="dcnn", seed=int(rng.integers(2**31)))
     return {
         model: analyse_arrays(*inputs, replace(settings, model=model)).pvalues["p_dcnn"][0]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from benchmarks.cohorts import as_table
 from benchmarks.timing import Cost, command_cost
-from dmri_dcnn.pipelines.demo import write_cohort
+from dmri_dcnn.pipelines.study.demo import write_cohort
 from dmri_dcnn.simulation.cohort import BUNDLES, Group, Protocol
 
 WHOLE_BRAIN = Protocol(

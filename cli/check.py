@@ -8,7 +8,7 @@ import click
 
 from dmri_dcnn.cli import options
 from dmri_dcnn.cli.permtest import question_options
-from dmri_dcnn.pipelines.settings import TensorSettings
+from dmri_dcnn.settings import TensorSettings
 
 
 @click.command()
@@ -35,10 +35,10 @@ def check(
     """
     if not asked["group"] and any(asked.values()):
         raise click.UsageError("Checking a model also needs --group.")
-    from dmri_dcnn.io.study import read_study
-    from dmri_dcnn.pipelines.check import check_study
-    from dmri_dcnn.pipelines.prepare import last_fit_settings
-    from dmri_dcnn.stats.design import Question
+    from dmri_dcnn.io.store.study import read_study
+    from dmri_dcnn.pipelines.sequences.prepare import last_fit_settings
+    from dmri_dcnn.pipelines.study.check import check_study
+    from dmri_dcnn.stats.design import DesignSpec
 
     study = read_study(folder)
     last = last_fit_settings(study, data)
@@ -48,8 +48,8 @@ def check(
         b0_threshold=settings.b0_threshold if b0_threshold is None else b0_threshold,
         scale_b=scale_b or settings.scale_b,
     )
-    question = Question(**asked) if asked["group"] else None
-    scans, problems = check_study(study, data, settings, question, jobs)
+    spec = DesignSpec(**asked) if asked["group"] else None
+    scans, problems = check_study(study, data, settings, spec, jobs)
     for problem in problems:
         click.echo(f"{'Error' if problem.is_error else 'Warning'}: {problem.text}")
     errors = sum(problem.is_error for problem in problems)

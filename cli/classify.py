@@ -12,7 +12,7 @@ from click.core import ParameterSource
 from dmri_dcnn.cli import options
 from dmri_dcnn.cli.fit import one_scan
 from dmri_dcnn.cli.outcome import fail_if_any
-from dmri_dcnn.pipelines.classify_settings import (
+from dmri_dcnn.settings import (
     BUNDLE_MODELS,
     SCAN_MODELS,
     SplitSettings,
@@ -115,9 +115,9 @@ def train(folder: Path, **chosen: Any) -> None:
     A run that was stopped goes on from its last checkpoint.
     """
     target, settings = _take(Target, chosen), _train_settings(chosen)
-    from dmri_dcnn.io.study import read_study
-    from dmri_dcnn.pipelines import train as training
-    from dmri_dcnn.pipelines.performance import as_text
+    from dmri_dcnn.io.store.study import read_study
+    from dmri_dcnn.pipelines.classify import train as training
+    from dmri_dcnn.pipelines.classify.performance import as_text
 
     metrics, source = training.train(read_study(folder), target, settings, **chosen)
     if metrics is not None:
@@ -180,9 +180,9 @@ def evaluate(folder: Path, **chosen: Any) -> None:
     for option, own in (("test_share", "holdout"), ("folds", "cv")):
         if scheme.scheme != own:
             _refuse([option], f"is for --scheme {own} only")
-    from dmri_dcnn.io.study import read_study
-    from dmri_dcnn.pipelines import evaluate as testing
-    from dmri_dcnn.pipelines.performance import as_text
+    from dmri_dcnn.io.store.study import read_study
+    from dmri_dcnn.pipelines.classify import evaluate as testing
+    from dmri_dcnn.pipelines.classify.performance import as_text
 
     study = read_study(folder)
     metrics, source = testing.evaluate(study, target, models, settings, scheme, **chosen)
@@ -219,8 +219,8 @@ def predict(
     files = one_scan(**scan)
     if not files and (site or transform or name):
         raise click.UsageError("--site, --transform and --id describe the scan of --dwi.")
-    from dmri_dcnn.io.study import SETTINGS, read_study
-    from dmri_dcnn.pipelines import predict as applying
+    from dmri_dcnn.io.store.study import SETTINGS, read_study
+    from dmri_dcnn.pipelines.classify import predict as applying
 
     model = applying.load_model(path)
     if files:

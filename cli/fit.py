@@ -7,10 +7,10 @@ import click
 
 from dmri_dcnn.cli import options
 from dmri_dcnn.cli.outcome import fail_if_any
-from dmri_dcnn.pipelines.settings import GradientSettings, TensorSettings
+from dmri_dcnn.settings import GradientSettings, TensorSettings
 
 if TYPE_CHECKING:
-    from dmri_dcnn.io.dwi import DwiFiles
+    from dmri_dcnn.io.formats.dwi import DwiFiles
 
 
 def one_scan(
@@ -30,7 +30,7 @@ def one_scan(
         raise click.UsageError("In a study, set bvec_convention in study.toml.")
     if lacking:
         return None
-    from dmri_dcnn.io.dwi import DwiFiles
+    from dmri_dcnn.io.formats.dwi import DwiFiles
 
     return DwiFiles(scan["dwi"], scan["bval"], scan["bvec"], mask, bvec_convention)
 
@@ -39,13 +39,13 @@ def _fit(
     settings: GradientSettings, folder: Path, jobs: int | None, force: bool, **scan: Any
 ) -> None:
     if files := one_scan(**scan):
-        from dmri_dcnn.pipelines.fit_scan import fit_scan
+        from dmri_dcnn.pipelines.sequences.fit_scan import fit_scan
 
         fit_scan(files, settings, scan["out"], force=force)
     else:
-        from dmri_dcnn.io.study import read_study
-        from dmri_dcnn.pipelines.cohort import open_cohort
-        from dmri_dcnn.pipelines.prepare import fit_study
+        from dmri_dcnn.io.store.study import read_study
+        from dmri_dcnn.pipelines.sequences.prepare import fit_study
+        from dmri_dcnn.pipelines.study.cohort import open_cohort
 
         study = read_study(folder)
         fail_if_any(fit_study(study, open_cohort(study), settings, jobs, force=force).failures)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from dmri_dcnn.cli import options
-from dmri_dcnn.io.conventions import TENSOR_FORMATS
+from dmri_dcnn.conventions import TENSOR_FORMATS
 
 _INPUT_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
@@ -52,7 +52,7 @@ _INPUT_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 @click.option("--force", is_flag=True, help="Replace an existing study.toml.")
 def init(study: Path, participants: Path, force: bool, **settings: Any) -> None:
     """Start a study: find the inputs and join them to the participants table."""
-    from dmri_dcnn.io.study import APPLIES_TO, SOURCES, Study
+    from dmri_dcnn.io.store.study import APPLIES_TO, SOURCES, Study
 
     given: dict[str, Any] = {
         name: value.resolve() if isinstance(value, Path) else value
@@ -67,7 +67,7 @@ def init(study: Path, participants: Path, force: bool, **settings: Any) -> None:
     for name in given:
         if kinds[0] not in APPLIES_TO.get(name, SOURCES):
             raise click.UsageError(f"--{name.replace('_', '-')} has no meaning with --{kinds[0]}.")
-    from dmri_dcnn.pipelines.cohort import create_study
+    from dmri_dcnn.pipelines.study.cohort import create_study
 
     source = given.pop(kinds[0])
     create_study(

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from dmri_dcnn.cli.parallel import shared_out
-from dmri_dcnn.io.conventions import BVEC_CONVENTIONS
-from dmri_dcnn.pipelines.settings import GradientSettings, PermtestSettings
+from dmri_dcnn.conventions import BVEC_CONVENTIONS
+from dmri_dcnn.settings import GradientSettings, PermtestSettings
 
 Decorator = Callable[[Any], Any]
 

@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 import click
 
-from dmri_dcnn.io.listing import log_failures
-from dmri_dcnn.pipelines.sharing import Shard
+from dmri_dcnn.listing import log_failures
+from dmri_dcnn.pipelines.execution.executor import Shard
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ import click
 
 from dmri_dcnn.cli.outcome import end_shard
 from dmri_dcnn.errors import ShardFinished
-from dmri_dcnn.pipelines.sharing import Shard, Sharing, shared_as
-from dmri_dcnn.pipelines.slurm import parse_option, require_slurm
+from dmri_dcnn.pipelines.execution.executor import Shard, Sharing, shared_as
+from dmri_dcnn.pipelines.execution.slurm import parse_option, require_slurm
 
 
 def _shard(_context: click.Context, _option: click.Parameter, text: str | None) -> Shard | None:

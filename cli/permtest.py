@@ -10,7 +10,7 @@ import click
 from dmri_dcnn.cli import options
 from dmri_dcnn.cli.outcome import fail_if_any
 from dmri_dcnn.limits import PERMUTATIONS
-from dmri_dcnn.pipelines.settings import PermtestSettings as Defaults
+from dmri_dcnn.settings import PermtestSettings as Defaults
 
 log = logging.getLogger(__name__)
 
@@ -107,31 +107,31 @@ def _analyse(
     force: bool = False,
     **chosen: Any,
 ) -> None:
-    from dmri_dcnn.io.report import finished_report
-    from dmri_dcnn.io.study import read_study
-    from dmri_dcnn.pipelines.cohort import design_for, open_cohort
-    from dmri_dcnn.pipelines.prepare import prepare
-    from dmri_dcnn.pipelines.scan_columns import needs_scan_columns
-    from dmri_dcnn.stats.design import Question
+    from dmri_dcnn.io.store.report import finished_report
+    from dmri_dcnn.io.store.study import read_study
+    from dmri_dcnn.pipelines.sequences.prepare import prepare
+    from dmri_dcnn.pipelines.study.cohort import design_for, open_cohort
+    from dmri_dcnn.pipelines.study.scan_columns import needs_scan_columns
+    from dmri_dcnn.stats.design import DesignSpec
 
-    question = Question(
-        **{f.name: chosen.pop(f.name) for f in fields(Question) if f.name in chosen}
+    spec = DesignSpec(
+        **{f.name: chosen.pop(f.name) for f in fields(DesignSpec) if f.name in chosen}
     )
     settings, study = Defaults(**chosen), read_study(folder)
     has_scans = study.kind != "profiles" and study.source.exists()
-    if from_scratch and has_scans and not needs_scan_columns(question):
+    if from_scratch and has_scans and not needs_scan_columns(spec):
         # A mistyped column should not cost the fitting.
-        design_for(study, open_cohort(study), question)
+        design_for(study, open_cohort(study), spec)
     prepared = prepare(study, settings.data, jobs, from_scratch=from_scratch)
 
-    from dmri_dcnn.pipelines import permtest as testing  # torch is slow to import
+    from dmri_dcnn.pipelines.permtest import run as testing  # torch is slow to import
 
-    table, out = testing.permtest(study, prepared, question, settings, out, jobs, force=force)
+    table, out = testing.permtest(study, prepared, spec, settings, out, jobs, force=force)
     shown = table[["bundle", "n", "p", "p_fwe", "q", "p_dcnn", "p_profile", "p_fa", "driver"]]
     click.echo(shown.to_string(index=False, na_rep="n/a", float_format="{:.4g}".format))
     if from_scratch:
         if force or not (page := finished_report(out)):
-            from dmri_dcnn.pipelines.report import report  # permtest is spared matplotlib
+            from dmri_dcnn.pipelines.permtest.report import report  # permtest is spared matplotlib
 
             page = report(study, out, lambda _data: prepared)
         log.info("The report is %s.", page)
@@ -162,7 +162,7 @@ def run(**chosen: Any) -> None:
 @options.jobs
 def demo(folder: Path, seed: int, jobs: int | None) -> None:
     """Simulate a TRACULA cohort with a known effect, and analyse it."""
-    from dmri_dcnn.pipelines.demo import TRUTH, write_demo
+    from dmri_dcnn.pipelines.study.demo import TRUTH, write_demo
 
     write_demo(folder.resolve(), seed, jobs)
     _analyse(folder, None, jobs, from_scratch=True, group="group")

@@ -10,7 +10,7 @@ from click.core import ParameterSource
 from dmri_dcnn.cli import options
 from dmri_dcnn.cli.fit import one_scan
 from dmri_dcnn.cli.outcome import fail_if_any
-from dmri_dcnn.pipelines.signal_settings import (
+from dmri_dcnn.settings import (
     SCAN_PLACEHOLDER,
     TRANSFORM_FORMATS,
     HarmonizeSettings,
@@ -95,12 +95,12 @@ def resample_healpix(folder: Path, jobs: int | None, force: bool, **given: Any) 
     files = one_scan(**given)
     _check_usage(settings, given["out"])
     if files:
-        from dmri_dcnn.pipelines.resample_one import resample_one
+        from dmri_dcnn.pipelines.raw_scans.resample_one import resample_one
 
         resample_one(files, settings, given["out"], force=force)
     else:
-        from dmri_dcnn.io.study import read_study
-        from dmri_dcnn.pipelines.resample_study import describe_study, resample_study
+        from dmri_dcnn.io.store.study import read_study
+        from dmri_dcnn.pipelines.raw_scans.resample_study import describe_study, resample_study
 
         resampled = resample_study(read_study(folder), settings, jobs, force=force)
         describe_study(resampled, settings)
@@ -142,9 +142,9 @@ def harmonize(
         raise click.UsageError("Give --site and --group, so that the two can be told apart.")
     if reference and reference_ids:
         raise click.UsageError("Give only one of --reference and --reference-ids.")
-    from dmri_dcnn.io.study import read_study
-    from dmri_dcnn.pipelines.harmonize import harmonize_study, switch_off
-    from dmri_dcnn.pipelines.resample_study import update_resampling
+    from dmri_dcnn.io.store.study import read_study
+    from dmri_dcnn.pipelines.raw_scans.harmonize import harmonize_study, switch_off
+    from dmri_dcnn.pipelines.raw_scans.resample_study import update_resampling
 
     study = read_study(folder)
     if site and group:

@@ -22,10 +22,10 @@ def report(
     By default, into every folder under the study's results/. Results whose inputs have changed
     since the test get no report.
     """
-    from dmri_dcnn.io.results import find_results
-    from dmri_dcnn.io.study import read_study
-    from dmri_dcnn.pipelines import report as reporting
-    from dmri_dcnn.pipelines.prepare import prepare
+    from dmri_dcnn.io.store.results import find_results
+    from dmri_dcnn.io.store.study import read_study
+    from dmri_dcnn.pipelines.permtest import report as reporting
+    from dmri_dcnn.pipelines.sequences.prepare import prepare
 
     study = read_study(folder)
     folders = results or find_results(study.folder / "results")

@@ -6,7 +6,7 @@ import click
 
 from dmri_dcnn.cli import options
 from dmri_dcnn.cli.outcome import fail_if_any
-from dmri_dcnn.pipelines.settings import SequenceSettings
+from dmri_dcnn.settings import SequenceSettings
 
 
 @click.command("bundle-seq")
@@ -21,8 +21,8 @@ from dmri_dcnn.pipelines.settings import SequenceSettings
 @options.force
 def bundle_seq(folder: Path, data: str, nodes: int | None, jobs: int | None, force: bool) -> None:
     """Sample each bundle into a sequence, in the cohort's common frame."""
-    from dmri_dcnn.io.study import read_study
-    from dmri_dcnn.pipelines.prepare import prepare
+    from dmri_dcnn.io.store.study import read_study
+    from dmri_dcnn.pipelines.sequences.prepare import prepare
 
     prepared = prepare(
         read_study(folder), data, jobs, settings=SequenceSettings(nodes), force=force
@@ -42,9 +42,9 @@ def bundle_seq(folder: Path, data: str, nodes: int | None, jobs: int | None, for
 @options.jobs
 def export(folder: Path, data: str, out: Path | None, jobs: int | None) -> None:
     """Write the sequences as a table with one row per scan, bundle and node."""
-    from dmri_dcnn.io.study import read_study
-    from dmri_dcnn.pipelines import export as exporting
-    from dmri_dcnn.pipelines.prepare import prepare
+    from dmri_dcnn.io.store.study import read_study
+    from dmri_dcnn.pipelines.sequences import export as exporting
+    from dmri_dcnn.pipelines.sequences.prepare import prepare
 
     study = read_study(folder)
     out = out or study.folder / "sequences" / f"{data}.tsv"

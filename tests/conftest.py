@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from dmri_dcnn.pipelines.demo import write_cohort
+from dmri_dcnn.pipelines.study.demo import write_cohort
 from tests.support import SMALL_GROUPS, SMALL_PROTOCOL
 
 _REAL_DATA = Path(__file__).parents[2] / "shared" / "data"

@@ -21,7 +21,7 @@ _REACH = 0.15
 
 
 @dataclass(frozen=True)
-class Trace:
+class Footprint:
     """Where one bundle lies in one scan.
 
     Attributes
@@ -149,9 +149,9 @@ def _beyond(points: Array, centre: Array, tangents: Array) -> Array:
     return along - (centre * tangents).sum(1).astype(points.dtype)
 
 
-def trace_bundle(
+def bundle_footprint(
     points: Array, counts: NDArray[np.intp], affine: Array, shape: tuple[int, ...]
-) -> Trace:
+) -> Footprint:
     """Sample every streamline where it crosses the plane normal to the centre line.
 
     ``points`` holds all streamlines, one after another, in world mm; ``counts`` their sizes.
@@ -182,4 +182,4 @@ def trace_bundle(
     indices = np.tensordot(inverse[:3, :3], lines.at(fractions), 1) + inverse[:3, 3:, None]
     outlines = np.rint(1000 * coarse[:, ::8]).astype(np.int64, order="C").reshape(len(coarse), -1)
     distinct = len({*outlines.view(f"V{outlines[0].nbytes}").ravel().tolist()})
-    return Trace(centre, *_trilinear(indices, shape), len(coarse), distinct)
+    return Footprint(centre, *_trilinear(indices, shape), len(coarse), distinct)

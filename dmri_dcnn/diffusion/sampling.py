@@ -2,14 +2,16 @@
 
 import numpy as np
 
-from dmri_dcnn.diffusion.bundles import STATIONS, Trace, interpolation
+from dmri_dcnn.diffusion.bundles import STATIONS, Footprint, interpolation
 from dmri_dcnn.diffusion.scalars import Array, anisotropy, to_matrices
 
 _LEAST_COVERAGE = 0.5
 _MEAN_ITERATIONS = 3
 
 
-def node_weights(trace: Trace, nodes: int, values: Array, *, reverse: bool) -> tuple[Array, Array]:
+def node_weights(
+    trace: Footprint, nodes: int, values: Array, *, reverse: bool
+) -> tuple[Array, Array]:
     """Weights (nodes, usable voxels) whose rows sum to 1, and those voxels' values.
 
     ``values`` (voxels, ...) is zero where a voxel is unusable. A node with under half of its

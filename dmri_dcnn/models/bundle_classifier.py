@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
 from dmri_dcnn.geometry.manifold import Manifold
-from dmri_dcnn.models.classifier import Classifier, Recipe
+from dmri_dcnn.models.classifier import Classifier, TrainingSchedule
 from dmri_dcnn.models.dcnn import ManifoldDCNN
 from dmri_dcnn.models.heads import InvariantHead, TangentHead
 from dmri_dcnn.models.sparse_readout import SparseReadout
@@ -40,7 +40,7 @@ class BundleClassifier(Classifier):
         Any of ``tangent`` and ``invariant``.
     """
 
-    recipe = Recipe(epochs=80, batch_size=10**6, rate=0.5)
+    recipe = TrainingSchedule(epochs=80, batch_size=10**6, rate=0.5)
     axes: Tensor
     subjects: Tensor
     start: Tensor

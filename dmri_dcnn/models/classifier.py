@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingSchedule:
     """How a kind of network is trained by default: AdamW, with one cycle up to ``rate``."""
 
     epochs: int
@@ -23,7 +23,7 @@ class Classifier(nn.Module):
     Everything that is learned, by gradient or not, is in the ``state_dict``.
     """
 
-    recipe: Recipe
+    recipe: TrainingSchedule
 
     def initialise(self, batches: Iterable[Tensor]) -> None:
         """Set the start from training examples, which may be iterated over more than once."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from dmri_dcnn.geometry.healpix import PIXELS, harmonics, pixel_directions
 from dmri_dcnn.models.ckn import CKN, PACK, WIDTHS, pool
-from dmri_dcnn.models.classifier import Classifier, Recipe
+from dmri_dcnn.models.classifier import Classifier, TrainingSchedule
 from dmri_dcnn.models.deepsphere import DeepSphere
 from dmri_dcnn.models.gevnet import GEVNet
 from dmri_dcnn.models.norm import Norm
@@ -86,7 +86,7 @@ class ScanClassifier(Classifier):
     it learns poorly without that. Otherwise no scan's logits depend on the others.
     """
 
-    recipe = Recipe(epochs=25, batch_size=8, rate=0.01)
+    recipe = TrainingSchedule(epochs=25, batch_size=8, rate=0.01)
     sampling: Tensor
     spreading: Tensor
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from dmri_dcnn.models.classifier import Classifier, Recipe
+from dmri_dcnn.models.classifier import Classifier, TrainingSchedule
 from dmri_dcnn.models.collapse import last_output
 from dmri_dcnn.models.dcnn import ManifoldDCNN
 from dmri_dcnn.models.heads import InvariantHead, TangentHead
@@ -101,7 +101,7 @@ class CovarianceClassifier(VideoClassifier):
     torch.Size([2, 11])
     """
 
-    recipe = Recipe(epochs=30, batch_size=16, rate=0.04)
+    recipe = TrainingSchedule(epochs=30, batch_size=16, rate=0.04)
 
     def __init__(
         self,
@@ -148,7 +148,7 @@ class CovarianceClassifier(VideoClassifier):
 class LstmClassifier(VideoClassifier):
     """The Euclidean baseline: an LSTM on each node's feature maps, of ``positions`` pixels."""
 
-    recipe = Recipe(epochs=30, batch_size=16, rate=0.01)
+    recipe = TrainingSchedule(epochs=30, batch_size=16, rate=0.01)
 
     def __init__(self, features: FrameFeatures, positions: int, hidden: int, classes: int) -> None:
         super().__init__(features)

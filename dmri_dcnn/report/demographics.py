@@ -33,7 +33,7 @@ class _Summary:
         design = replace(analysis.design, covariates={})
         part = design.restrict(design.table.index.isin(analysis.included["participant_id"]))
         self.table, self._model = design.table.iloc[part.scans], part.model
-        self._question = design.question
+        self._question = design.spec
         everyone = np.ones((1, len(part.units)), dtype=bool)
         self._groups = part.model.predictor.T > 0 if design.levels else everyone
         self.header = ["", *(design.levels or ["All"]), "p"]
@@ -80,15 +80,15 @@ class _Summary:
             yield [f"{name}: missing", *(str((own & ~known).sum()) for own in self._groups), ""]
 
     def rows(self, name: str) -> Iterator[list[str]]:
-        column, question = self.table[name], self._question
+        column, spec = self.table[name], self._question
         if column.isna().all():
             return
-        stated = (name,) if MOTION.search(name.lower()) else question.continuous
+        stated = (name,) if MOTION.search(name.lower()) else spec.continuous
         try:
-            continuous = is_continuous(column.dropna(), question.categorical, stated)
+            continuous = is_continuous(column.dropna(), spec.categorical, stated)
         except InputError:  # Text among numbers, in a column that the test did not need.
             continuous = False
-        if continuous and name != question.blocks:
+        if continuous and name != spec.blocks:
             yield self.quantity(name, column)
         else:
             yield from self.categories(name, column)
@@ -96,15 +96,15 @@ class _Summary:
 
 def demographics(analysis: Analysis) -> Table:
     """The model's columns and the usual confounders. Others may identify people, and stay out."""
-    summary, question = _Summary(analysis), analysis.design.question
+    summary, spec = _Summary(analysis), analysis.design.spec
     names = [
-        *([] if analysis.levels else [question.group]),
+        *([] if analysis.levels else [spec.group]),
         *(
             name
             for name in summary.table
-            if name != question.group
+            if name != spec.group
             and (
-                name in (*question.covariates, question.blocks)
+                name in (*spec.covariates, spec.blocks)
                 or any(usual.search(name.lower()) for usual in (AGE, SEX, SITE, MOTION))
             )
         ),

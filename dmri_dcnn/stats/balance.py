@@ -6,14 +6,21 @@ from scipy.special import fdtrc
 
 from dmri_dcnn.stats.columns import AGE, MOTION, SEX, SITE, as_levels, indicators, sorted_levels
 from dmri_dcnn.stats.design import Design
-from dmri_dcnn.stats.linear_model import Array, LinearModel, basis_of, block_basis, remove, widened
+from dmri_dcnn.stats.linear_model import (
+    Array,
+    LinearModel,
+    basis_of,
+    block_basis,
+    extend_basis,
+    residualize,
+)
 
 
 def association(model: LinearModel, columns: Array, rows: np.ndarray) -> float:
     """Approximate p that the predictor is unrelated to per-unit columns, by Pillai's trace."""
-    nuisance = widened(block_basis(model.blocks[rows]), model.adjusted[rows])
+    nuisance = extend_basis(block_basis(model.blocks[rows]), model.adjusted[rows])
     predictor, others = (
-        remove(nuisance, basis_of(part[rows])) for part in (model.predictor[:, 1:], columns)
+        residualize(nuisance, basis_of(part[rows])) for part in (model.predictor[:, 1:], columns)
     )
     predictor, others = (basis_of(part * (np.abs(part) > 1e-9)) for part in (predictor, others))
     q, k = predictor.shape[1], others.shape[1]
@@ -34,7 +41,7 @@ def unadjusted_differences(design: Design) -> dict[str, float]:
             any(pattern.search(str(name).lower()) for pattern in patterns)
             for patterns in ((AGE, MOTION), (SEX, SITE))
         )
-        if name in design.question.columns or not (quantity or category) or column.isna().all():
+        if name in design.spec.columns or not (quantity or category) or column.isna().all():
             continue
         numbers = pd.to_numeric(column, errors="coerce")
         if quantity and numbers.notna().any():

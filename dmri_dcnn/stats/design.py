@@ -14,8 +14,8 @@ from dmri_dcnn.stats.linear_model import (
     LinearModel,
     averaging_by,
     block_basis,
-    remove,
-    widened,
+    extend_basis,
+    residualize,
 )
 
 Indices = NDArray[np.intp]
@@ -27,7 +27,7 @@ _DEGREES_FOR_TECHNICAL = 8
 
 
 @dataclass(frozen=True)
-class Question:
+class DesignSpec:
     """What to test; every name is a column of the table.
 
     Attributes
@@ -88,7 +88,7 @@ class Design:
         How each column was understood.
     """
 
-    question: Question
+    spec: DesignSpec
     table: pd.DataFrame
     levels: list[str]
     predictor: Array
@@ -132,7 +132,7 @@ class Design:
         return BundleDesign(model, scans, units, np.flatnonzero(unpaired))
 
     def _require_testable(self, model: LinearModel) -> None:
-        group = self.question.group
+        group = self.spec.group
         for level, size in zip(self.levels, model.predictor.sum(0), strict=False):
             if size < 2:
                 raise InputError(
@@ -141,8 +141,11 @@ class Design:
                     f"pass --continuous {group}."
                 )
         tested = model.predictor[:, 1:]
-        if widened(model.nuisance, tested).shape[1] < model.nuisance.shape[1] + tested.shape[1]:
-            others = [*self.covariates, self.question.blocks, self.question.person]
+        if (
+            extend_basis(model.nuisance, tested).shape[1]
+            < model.nuisance.shape[1] + tested.shape[1]
+        ):
+            others = [*self.covariates, self.spec.blocks, self.spec.person]
             names = ", ".join(f"'{name}'" for name in others if name) or "the scans' measures"
             raise InputError(
                 f"Column '{group}' cannot be told apart from {names}, which is adjusted for. "
@@ -155,9 +158,9 @@ class Design:
             )
 
 
-def complete_rows(table: pd.DataFrame, question: Question) -> tuple[pd.DataFrame, dict[str, str]]:
+def complete_rows(table: pd.DataFrame, spec: DesignSpec) -> tuple[pd.DataFrame, dict[str, str]]:
     left_out: dict[str, str] = {}
-    for name in question.columns:
+    for name in spec.columns:
         missing = table[name].isna()
         if missing.all():
             raise InputError(f"Column '{name}' has no value for any subject that is left to test.")
@@ -166,15 +169,15 @@ def complete_rows(table: pd.DataFrame, question: Question) -> tuple[pd.DataFrame
     return table, left_out
 
 
-def chosen_levels(column: pd.Series, question: Question) -> list[str]:
+def chosen_levels(column: pd.Series, spec: DesignSpec) -> list[str]:
     known = sorted_levels(column)
     spelling = {level.casefold(): level for level in known}
-    for level in question.levels:
+    for level in spec.levels:
         if level.casefold() not in spelling:
             raise InputError(
-                f"Column '{question.group}' has no level '{level}'. It has: {', '.join(known)}."
+                f"Column '{spec.group}' has no level '{level}'. It has: {', '.join(known)}."
             )
-    return list(dict.fromkeys(spelling[level.casefold()] for level in question.levels)) or sorted(
+    return list(dict.fromkeys(spelling[level.casefold()] for level in spec.levels)) or sorted(
         known, key=lambda level: level.casefold() not in _CONTROL_NAMES
     )
 
@@ -186,17 +189,17 @@ def _codes(table: pd.DataFrame, names: list[str]) -> Indices:
 
 
 def _covariates(
-    table: pd.DataFrame, question: Question, unit: Indices, unit_blocks: Indices, notes: list[str]
+    table: pd.DataFrame, spec: DesignSpec, unit: Indices, unit_blocks: Indices, notes: list[str]
 ) -> dict[str, Array]:
     """The columns of each covariate, each checked against those before it."""
     averaging = averaging_by(unit)
     blocks = basis = block_basis(unit_blocks)
     covariates: dict[str, Array] = {}
-    for name in dict.fromkeys(question.covariates):
+    for name in dict.fromkeys(spec.covariates):
         column, levels = table[name], as_levels(table[name])
         if levels.nunique() == 1:
             raise InputError(f"Covariate '{name}' is '{column.iloc[0]}' for everyone. Drop it.")
-        if is_continuous(column, question.categorical, question.continuous):
+        if is_continuous(column, spec.categorical, spec.continuous):
             values = column.to_numpy(float)[:, None]
             values, note = (values - values.mean()) / values.std(), "a number"
         else:
@@ -204,10 +207,10 @@ def _covariates(
             note = f"categorical, with {levels.nunique()} levels"
             if pd.to_numeric(column, errors="coerce").notna().all() and values.shape[1] > 1:
                 note += f" (if it is a quantity, pass --continuous {name})"
-        if np.abs(remove(blocks, averaging @ values)).max() < 1e-9:
+        if np.abs(residualize(blocks, averaging @ values)).max() < 1e-9:
             notes.append(f"Covariate '{name}' is constant within blocks, so they adjust for it.")
             continue
-        wider = widened(basis, averaging @ values)
+        wider = extend_basis(basis, averaging @ values)
         if wider.shape == basis.shape:
             raise InputError(
                 f"Covariate '{name}' is collinear with {', '.join(map(repr, covariates))}: "
@@ -218,12 +221,12 @@ def _covariates(
     return covariates
 
 
-def build_design(table: pd.DataFrame, question: Question) -> Design:
+def build_design(table: pd.DataFrame, spec: DesignSpec) -> Design:
     """Check a question against a table of text, indexed by scan, with NaN for missing values."""
-    group, person = question.group, question.person
-    if group in question.covariates:
+    group, person = spec.group, spec.person
+    if group in spec.covariates:
         raise InputError(f"Column '{group}' is both the group and a covariate. Drop the covariate.")
-    table, left_out = complete_rows(table, question)
+    table, left_out = complete_rows(table, spec)
     table = table.copy()
 
     def leave_out(rows: pd.Series, reason: str) -> pd.DataFrame:
@@ -231,11 +234,9 @@ def build_design(table: pd.DataFrame, question: Question) -> Design:
         return table[~rows]
 
     levels: list[str] = []
-    if question.levels or not is_continuous(
-        table[group], question.categorical, question.continuous
-    ):
+    if spec.levels or not is_continuous(table[group], spec.categorical, spec.continuous):
         table[group] = as_levels(table[group])
-        levels = chosen_levels(table[group], question)
+        levels = chosen_levels(table[group], spec)
         limits.LEVELS.check(len(levels), f"Column '{group}'")
         table = leave_out(~table[group].isin(levels), f"another level of '{group}'")
     if as_levels(table[group]).nunique() < 2:
@@ -245,7 +246,7 @@ def build_design(table: pd.DataFrame, question: Question) -> Design:
         + (f"{', '.join(levels[1:])} against {levels[0]}." if levels else "a number.")
     ]
 
-    blocking = [question.blocks] if question.blocks else []
+    blocking = [spec.blocks] if spec.blocks else []
     for name in blocking:
         table[name] = as_levels(table[name])
     unit, within_person = np.arange(len(table)), False
@@ -267,7 +268,7 @@ def build_design(table: pd.DataFrame, question: Question) -> Design:
     blocks = pd.Series(block).groupby(unit)
     if blocks.nunique().max() > 1:
         raise InputError(
-            f"Column '{question.blocks}' changes between the scans of one person, so it cannot "
+            f"Column '{spec.blocks}' changes between the scans of one person, so it cannot "
             f"form blocks of people. Pass it in --covariates."
         )
     if as_levels(table[group]).groupby(block).nunique().max() < 2:
@@ -282,9 +283,9 @@ def build_design(table: pd.DataFrame, question: Question) -> Design:
         numbers = table[group].to_numpy(float)
         predictor = np.outer((numbers - numbers.mean()) / numbers.std(), [-1, 1])
     unit_blocks = blocks.first().to_numpy()
-    covariates = _covariates(table, question, unit, unit_blocks, notes)
+    covariates = _covariates(table, spec, unit, unit_blocks, notes)
     design = Design(
-        question,
+        spec,
         table,
         levels,
         predictor,

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import fdtri, stdtrit
 
-from dmri_dcnn.stats.linear_model import Array, LinearModel, basis_of, remove, widened
+from dmri_dcnn.stats.linear_model import Array, LinearModel, basis_of, extend_basis, residualize
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ class Effects:
 
     def __init__(self, model: LinearModel) -> None:
         self._model = model
-        columns = remove(model.nuisance, model.predictor[:, 1:])
+        columns = residualize(model.nuisance, model.predictor[:, 1:])
         self._estimator = np.linalg.pinv(columns)
-        self._full = widened(model.nuisance, columns)
+        self._full = extend_basis(model.nuisance, columns)
         # A person's visits are one cluster; otherwise each unit is its own.
         clusters = model.blocks if model.within_person else np.arange(len(columns))
         cells = np.unique(clusters, return_inverse=True)[1], np.arange(len(columns))
@@ -63,7 +63,7 @@ class Effects:
     def difference(self, values: Array) -> Estimate:
         """In the unit of ``values``, shape (units, columns)."""
         value = self._estimator @ values
-        error = np.sqrt(self._variances(remove(self._full, values)))
+        error = np.sqrt(self._variances(residualize(self._full, values)))
         margin = stdtrit(self._degrees, 0.975)[:, None] * error
         return Estimate(value, value - margin, value + margin)
 
@@ -78,7 +78,7 @@ class Effects:
         if model.within_person:
             terms = np.ones(len(values)), model.predictor, model.covariates, model.technical
             fitted, degrees = basis_of(np.column_stack(terms)), len(np.unique(model.blocks)) - 1
-        squares = np.square(remove(fitted, values)).sum(0)
+        squares = np.square(residualize(fitted, values)).sum(0)
         deviation = np.sqrt(squares / (len(values) - fitted.shape[1]))
         deviation[deviation <= 1e-9 * np.abs(values).max(0)] = np.nan
         raw = self.difference(values)
@@ -94,7 +94,7 @@ class Effects:
         is conservative, and holds where the true length is 0.
         """
         squared = np.square(np.tensordot(self._estimator, vectors, 1)).sum(-1)
-        residuals = remove(self._full.astype(vectors.dtype), vectors)
+        residuals = residualize(self._full.astype(vectors.dtype), vectors)
         variance = self._variances(residuals)
         squared, variance = (np.column_stack([part.mean(1), part]) for part in (squared, variance))
         samples = [residuals.reshape(len(vectors), -1), *residuals.swapaxes(0, 1)]

@@ -29,16 +29,16 @@ def basis_of(columns: Array) -> Array:
     return _leading_axes(_unit_columns(columns))
 
 
-def remove(basis: Array | sparse.csr_array, values: Array) -> Array:
+def residualize(basis: Array | sparse.csr_array, values: Array) -> Array:
     """``values``, shape (rows, ...), less their projection on an orthonormal basis."""
     flat = values.reshape(len(values), -1)
     return (flat - basis @ (basis.T @ flat)).reshape(values.shape)
 
 
-def widened(basis: sparse.csr_array, columns: Array) -> sparse.csr_array:
+def extend_basis(basis: sparse.csr_array, columns: Array) -> sparse.csr_array:
     """An orthonormal basis that also spans these columns."""
     # The second removal takes what rounding leaves of the first.
-    added = _leading_axes(remove(basis, remove(basis, _unit_columns(columns))))
+    added = _leading_axes(residualize(basis, residualize(basis, _unit_columns(columns))))
     return sparse.hstack([basis, sparse.csr_array(added)], format="csr") if added.size else basis
 
 
@@ -107,7 +107,7 @@ class LinearModel:
     @cached_property
     def nuisance(self) -> sparse.csr_array:
         """Orthonormal basis of everything that is adjusted for."""
-        return widened(block_basis(self.blocks), self.adjusted)
+        return extend_basis(block_basis(self.blocks), self.adjusted)
 
     @cached_property
     def residual_scale(self) -> Array:
@@ -130,13 +130,13 @@ class LinearModel:
     @property
     def information_kept(self) -> float:
         """The share of the predictor's variance that the technical covariates leave."""
-        kept = remove(self.nuisance, self.predictor)
+        kept = residualize(self.nuisance, self.predictor)
         return float(np.square(kept).sum() / np.square(self.exchangeable).sum())
 
     @cached_property
     def exchangeable(self) -> Array:
         """The rows that relabellings shuffle: the predictor less what the covariates explain."""
-        return remove(self.as_named.nuisance, self.predictor)
+        return residualize(self.as_named.nuisance, self.predictor)
 
     @cached_property
     def shares(self) -> Array:
@@ -155,7 +155,7 @@ class LinearModel:
         else:
             shuffled = self.exchangeable.T[:, orders].swapaxes(0, 1)
         shuffled = np.ascontiguousarray(
-            remove(self.nuisance, shuffled.reshape(-1, len(self.blocks)).T).T
+            residualize(self.nuisance, shuffled.reshape(-1, len(self.blocks)).T).T
         )
         return shuffled.reshape(len(orders), -1, len(self.blocks))
 
@@ -172,7 +172,7 @@ class LinearModel:
 
     def responses(self, values: Array) -> "Responses":
         """Prepare values of the shape (units, windows, components) for testing."""
-        residuals = remove(self.nuisance, values)
+        residuals = residualize(self.nuisance, values)
         energy = np.square(residuals).sum(2)
         pooled = energy.mean(0)
         squares = np.square(self.exchangeable)

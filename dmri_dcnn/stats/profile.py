@@ -1,6 +1,6 @@
 """The profile test: is the mean deviation from the template different anywhere along a bundle?
 
-Everything before `ProfileScan.statistic` is blind to labels.
+Everything before `ProfileTest.statistic` is blind to labels.
 """
 
 from collections.abc import Mapping
@@ -10,7 +10,14 @@ from functools import reduce
 import numpy as np
 from scipy.special import chdtrc
 
-from dmri_dcnn.stats.linear_model import Array, LinearModel, Responses, block_basis, remove, widened
+from dmri_dcnn.stats.linear_model import (
+    Array,
+    LinearModel,
+    Responses,
+    block_basis,
+    extend_basis,
+    residualize,
+)
 
 _WIDTHS = (0.02, 0.04, 0.08, 0.16, 0.32)
 """Standard deviations of the Gaussian windows, in bundle lengths; one more covers it evenly."""
@@ -66,8 +73,8 @@ def _equalise_subjects(values: Array, model: LinearModel) -> Array:
         sizes = np.sqrt(np.square(residuals).mean(1) / model.residual_scale)
         weights = 1 / np.maximum(sizes, 0.5 * sizes.mean())[:, None]
         roots = np.sqrt(weights)
-        basis = widened(block_basis(model.blocks, roots[:, 0]), roots * model.adjusted)
-        residuals = remove(basis, roots * residuals) / roots
+        basis = extend_basis(block_basis(model.blocks, roots[:, 0]), roots * model.adjusted)
+        residuals = residualize(basis, roots * residuals) / roots
     residuals *= weights
     return residuals.reshape(values.shape) / residuals.std()
 
@@ -131,12 +138,12 @@ def _weakest(views: list[Responses], contrasts: Array) -> Array:
     return reduce(np.minimum, (view.scores(contrasts) for view in views))
 
 
-class ProfileScan:
+class ProfileTest:
     """Windows of every width and position over one kind of change."""
 
     def __init__(self, kind: ChangeKind, model: LinearModel) -> None:
         self.kind = kind
-        first, *others = (remove(model.nuisance, view) for view in kind.views)
+        first, *others = (residualize(model.nuisance, view) for view in kind.views)
         views = [first, *(view for view in others if not np.allclose(view, first))]
         self._units, nodes, _ = first.shape
         windows, priors, centres = _windows(nodes)
@@ -164,7 +171,7 @@ class ProfileScan:
         best = self._evidence(observed)[0].argmax()
         return self._names[best % len(self._names)], self._centres[best]
 
-    def _nominal_surprise(self, scores: Array, contrasts: Array) -> Array:
+    def _nominal_neg_log_p(self, scores: Array, contrasts: Array) -> Array:
         """-log of a nominal p, which puts all kinds and bundles on one scale."""
         components = len(self._nodes[0].residuals)
         degrees = components * (contrasts.shape[1] - 1)
@@ -172,8 +179,8 @@ class ProfileScan:
 
     def at_nodes(self, observed: Array) -> Array:
         """Each node's statistic, from that node's data alone."""
-        return self._nominal_surprise(_weakest(self._nodes, observed)[0], observed)
+        return self._nominal_neg_log_p(_weakest(self._nodes, observed)[0], observed)
 
     def largest_at_nodes(self, contrasts: Array) -> Array:
         """The largest of `at_nodes`, for each relabelling."""
-        return self._nominal_surprise(_weakest(self._nodes, contrasts).max(1), contrasts)
+        return self._nominal_neg_log_p(_weakest(self._nodes, contrasts).max(1), contrasts)

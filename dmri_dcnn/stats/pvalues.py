@@ -25,7 +25,7 @@ def p_value(statistics: Array) -> float:
     return float(exceedance(statistics, statistics[:1])[0])
 
 
-def surprise(statistics: Array) -> Array:
+def neg_log_p(statistics: Array) -> Array:
     """-log p of every entry, continued by an exponential tail over the largest 1%.
 
     Ranks alone would tie the top relabelling of every part and bundle, so that no corrected p
@@ -47,20 +47,20 @@ def combine(parts: Sequence[Array], weights: Sequence[float]) -> Array:
     if len(parts) == 1:
         return parts[0]
     shares = np.log(np.divide(weights, sum(weights)))
-    return np.max([surprise(part) + share for part, share in zip(parts, shares, strict=True)], 0)
+    return np.max([neg_log_p(part) + share for part, share in zip(parts, shares, strict=True)], 0)
 
 
-def step_down(family: Sequence[Array]) -> Array:
+def westfall_young(family: Sequence[Array]) -> Array:
     """Family-wise corrected p-values, by Westfall and Young's step-down smallest p."""
-    surprises = np.array([surprise(statistics) for statistics in family])
-    weakest_first = np.argsort(surprises[:, 0], kind="stable")
-    raw = np.array([p_value(row) for row in np.maximum.accumulate(surprises[weakest_first])])
+    evidence = np.array([neg_log_p(statistics) for statistics in family])
+    weakest_first = np.argsort(evidence[:, 0], kind="stable")
+    raw = np.array([p_value(row) for row in np.maximum.accumulate(evidence[weakest_first])])
     corrected = np.empty(len(family))
     corrected[weakest_first] = np.maximum.accumulate(raw[::-1])[::-1]
     return corrected
 
 
-def false_discovery(p_values: Array) -> Array:
+def benjamini_hochberg(p_values: Array) -> Array:
     """Benjamini and Hochberg's adjusted p-values."""
     # scipy.stats has this too, but importing it would add half a second to every test.
     order = np.argsort(p_values)[::-1]

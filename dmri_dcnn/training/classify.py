@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.models.classifier import Classifier, Recipe
+from dmri_dcnn.models.classifier import Classifier, TrainingSchedule
 from dmri_dcnn.training.examples import Examples
 
 State = dict[str, Tensor]
@@ -94,7 +94,7 @@ def fit(
     training: Examples,
     validation: Examples | None = None,
     *,
-    recipe: Recipe | None = None,
+    recipe: TrainingSchedule | None = None,
     mixup: bool = False,
     seed: int = 0,
     resume: State | None = None,

@@ -8,8 +8,8 @@ import torch
 from benchmarks.cohorts import as_bundle, odf_sequences, tensor_sequences
 from dmri_dcnn.diffusion.odfs import directions
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.pipelines.bundle_inputs import Embedding
-from dmri_dcnn.pipelines.classify_settings import TrainSettings
+from dmri_dcnn.inference.embedding import Embedding
+from dmri_dcnn.settings import TrainSettings
 from dmri_dcnn.training.classify import fit, probabilities, seeded
 from dmri_dcnn.training.examples import Examples
 from tests.support import needs_gpu, stray_tensors_fail

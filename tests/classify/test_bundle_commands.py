@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.cohorts import as_table, tensor_sequences, write_tables
-from dmri_dcnn.pipelines import learner
+from dmri_dcnn.pipelines.classify import fold as learner
 from dmri_dcnn.training import classify
 from tests.support import command, read_tsv
 

@@ -6,13 +6,13 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.models.classifier import Classifier, Recipe
+from dmri_dcnn.models.classifier import Classifier, TrainingSchedule
 from dmri_dcnn.training.classify import fit, probabilities, seeded
 from dmri_dcnn.training.examples import Examples
 
 
 class Linear(Classifier):
-    recipe = Recipe(epochs=12, batch_size=32, rate=0.1)
+    recipe = TrainingSchedule(epochs=12, batch_size=32, rate=0.1)
 
     def __init__(self):
         super().__init__()
@@ -39,7 +39,7 @@ def test_class_weights_give_scikit_learns_balanced_fit():
     examples = unbalanced()
     points = next(iter(examples)).numpy()
     peer = LogisticRegression(C=1e6, class_weight="balanced").fit(points, examples.labels)
-    found, _ = trained(examples, recipe=Recipe(200, 200, 0.1))
+    found, _ = trained(examples, recipe=TrainingSchedule(200, 200, 0.1))
     np.testing.assert_allclose(found, peer.predict_proba(points), atol=0.01)
 
 
@@ -50,7 +50,9 @@ def test_mixup_evens_the_classes_out_and_sees_only_its_own_examples():
         seen.update(rows)
         return everyone.load(rows)
 
-    found, _ = trained(replace(everyone, load=load)[::2], mixup=True, recipe=Recipe(60, 50, 0.05))
+    found, _ = trained(
+        replace(everyone, load=load)[::2], mixup=True, recipe=TrainingSchedule(60, 50, 0.05)
+    )
     assert seen == set(range(0, 200, 2))
     by_class = [found[everyone.labels[::2] == label].mean(0) for label in range(3)]
     np.testing.assert_allclose(np.mean(by_class, axis=0), 1 / 3, atol=0.04)

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dmri_dcnn.io.study import read_study
-from dmri_dcnn.pipelines.bundle_inputs import Embedding
-from dmri_dcnn.pipelines.demo import write_cohort
-from dmri_dcnn.pipelines.new_bundles import bundles_for
-from dmri_dcnn.pipelines.predict import load_model
-from dmri_dcnn.pipelines.sources import open_source
+from dmri_dcnn.inference.embedding import Embedding
+from dmri_dcnn.io.store.study import read_study
+from dmri_dcnn.pipelines.classify.datasets import open_source
+from dmri_dcnn.pipelines.classify.new_bundles import bundles_for
+from dmri_dcnn.pipelines.classify.predict import load_model
+from dmri_dcnn.pipelines.study.demo import write_cohort
 from dmri_dcnn.simulation.cohort import Change, Group
 from tests.classify.test_bundle_commands import QUICK, predict
 from tests.support import SMALL_PROTOCOL, command, init_tracula, read_tsv

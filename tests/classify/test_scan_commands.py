@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.ablation import write_phantoms
-from dmri_dcnn.pipelines.classify_settings import SCAN_MODELS
+from dmri_dcnn.settings import SCAN_MODELS
 from tests.classify.test_bundle_commands import predict
 from tests.signals.conftest import SITES
 from tests.signals.phantoms import Scanner, files_of, pose, resample, start_study, write_scan

@@ -7,7 +7,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.pipelines.stage import Job
+from dmri_dcnn.pipelines.execution.job import Job
 
 ROOT = Path(__file__).parents[2]
 QUICK = "--group", "group", "--geometry", "log-euclidean", "--permutations", 49

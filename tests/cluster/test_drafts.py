@@ -9,7 +9,7 @@ from functools import partial
 
 import pytest
 
-from dmri_dcnn.io.atomic import clear_drafts, new_file, new_folder, sole_writer
+from dmri_dcnn.io.store.atomic import clear_drafts, new_file, new_folder, sole_writer
 from tests.cluster.support import in_fork, status_of
 
 

@@ -8,9 +8,11 @@ import pytest
 import torch
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io import provenance, tractograms
-from dmri_dcnn.pipelines import permtest, prepare
-from dmri_dcnn.pipelines.stage import Job
+from dmri_dcnn.io.formats import tractograms
+from dmri_dcnn.io.store import provenance
+from dmri_dcnn.pipelines.execution.job import Job
+from dmri_dcnn.pipelines.permtest import run as permtest
+from dmri_dcnn.pipelines.sequences import prepare
 from tests.cluster.support import QUICK, jobs_named, tables
 from tests.support import analyse, command, init_tracula, read_tsv
 

@@ -14,14 +14,17 @@ import pytest
 
 from benchmarks.interruption import finished_work, leftovers
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.hdf5 import new_hdf5
-from dmri_dcnn.pipelines import bundle_jobs, demo, permtest, report
-from dmri_dcnn.pipelines.bundle_test import BundleTest
-from dmri_dcnn.pipelines.dcnn_statistic import DcnnStatistic
-from dmri_dcnn.pipelines.refit_ranges import plan_refits
-from dmri_dcnn.pipelines.stage import Job
+from dmri_dcnn.inference.bundle import BundleTest
+from dmri_dcnn.inference.refits import plan_refits
+from dmri_dcnn.inference.weight_distance import DcnnStatistic
+from dmri_dcnn.io.formats.hdf5 import new_hdf5
+from dmri_dcnn.pipelines.execution.job import Job
+from dmri_dcnn.pipelines.permtest import jobs as bundle_jobs
+from dmri_dcnn.pipelines.permtest import report
+from dmri_dcnn.pipelines.permtest import run as permtest
+from dmri_dcnn.pipelines.study import demo
 from dmri_dcnn.stats.linear_model import LinearModel
-from dmri_dcnn.stats.relabel import RandomDraws
+from dmri_dcnn.stats.permutations import RandomDraws
 from tests.cluster.support import QUICK, REFIT, in_fork, status_of, tables
 from tests.support import analyse, command
 

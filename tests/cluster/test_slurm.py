@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.pipelines.sharing import Sharing, shared_as
-from dmri_dcnn.pipelines.stage import run_stage
+from dmri_dcnn.pipelines.execution.executor import Sharing, shared_as
+from dmri_dcnn.pipelines.execution.job import run_stage
 from tests.cluster.support import REFIT, ROOT, in_fork, jobs_named, tables, wait_for
 from tests.support import analyse, command
 

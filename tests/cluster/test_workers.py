@@ -10,14 +10,14 @@ import pytest
 
 from benchmarks.interruption import leftovers
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.pipelines import cores
-from dmri_dcnn.pipelines.stage import run_stage
+from dmri_dcnn.pipelines.execution import cores
+from dmri_dcnn.pipelines.execution.job import run_stage
 from tests.cluster.support import ROOT, in_fork, jobs_named, status_of, wait_for
 
 _STAGE = """
 import sys
 from dmri_dcnn.cli.main import main
-from dmri_dcnn.pipelines.stage import run_stage
+from dmri_dcnn.pipelines.execution.job import run_stage
 from tests.cluster.support import jobs_named
 
 @main.command()

@@ -4,7 +4,7 @@ from scipy.spatial.transform import Rotation
 
 from benchmarks.cohorts import as_bundle, tensor_sequences
 from dmri_dcnn.diffusion.alignment import align
-from dmri_dcnn.diffusion.bundles import trace_bundle
+from dmri_dcnn.diffusion.bundles import bundle_footprint
 from dmri_dcnn.diffusion.sampling import mean_on_sphere, node_weights
 from dmri_dcnn.diffusion.sequences import fill_missing
 
@@ -19,7 +19,7 @@ def line(y, first=4, last=24):
 
 
 def profile(lines, axis):
-    trace = trace_bundle(
+    trace = bundle_footprint(
         np.vstack(lines), np.array([len(each) for each in lines]), np.eye(4), SHAPE
     )
     ramp = np.array(np.unravel_index(trace.voxels, SHAPE, order="F"))[axis]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.cohorts import as_table, tensor_sequences, write_tables
-from dmri_dcnn.pipelines.demo import write_cohort
+from dmri_dcnn.pipelines.study.demo import write_cohort
 from dmri_dcnn.simulation.cohort import Change, Group
 from tests.support import SMALL_PROTOCOL, analyse, command, init_tracula, read_tsv
 

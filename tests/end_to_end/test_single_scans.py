@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 
 from dmri_dcnn.diffusion.odfs import directions, harmonics, square_root_odfs
 from dmri_dcnn.diffusion.scalars import to_matrices
-from dmri_dcnn.io.dwi import DwiFiles, read_gradients
+from dmri_dcnn.io.formats.dwi import DwiFiles, read_gradients
 from tests.support import command
 
 MRTRIX_ORDER = [0, 3, 1, 4, 5, 2]

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.pipelines.workers import run_all
+from dmri_dcnn.pipelines.execution.workers import run_all
 from tests.support import analyse, command, init_tracula, read_tsv
 
 QUICK = "--group", "group", "--geometry", "log-euclidean"

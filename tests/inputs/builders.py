@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.spatial.transform import Rotation
 from trx import trx_file_memmap
 
-from dmri_dcnn.io.sequences import read_bundle, read_membership
+from dmri_dcnn.io.store.sequences import read_bundle, read_membership
 from dmri_dcnn.simulation.cohort import Protocol
 from tests.support import command
 

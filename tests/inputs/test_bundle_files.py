@@ -6,12 +6,12 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from dmri_dcnn.diffusion.bundles import STATIONS, trace_bundle
+from dmri_dcnn.diffusion.bundles import STATIONS, bundle_footprint
 from dmri_dcnn.errors import InputError, UnusableBundleError
-from dmri_dcnn.io.bundle_files import with_bundles
-from dmri_dcnn.io.images import Grid, grid_of
-from dmri_dcnn.io.scans import Scan
-from dmri_dcnn.io.tractograms import read_streamlines
+from dmri_dcnn.io.datasets.bundle_files import with_bundles
+from dmri_dcnn.io.datasets.scans import Scan
+from dmri_dcnn.io.formats.images import Grid, grid_of
+from dmri_dcnn.io.formats.tractograms import read_streamlines
 from tests.inputs.builders import SIGNS, affine_for, save_bundle
 
 SHAPE = (13, 9, 7)
@@ -30,7 +30,7 @@ def ramp_image(axes="LAS"):
 
 def profile(path, image, name=None):
     grid = grid_of(image)
-    trace = trace_bundle(*read_streamlines(path, grid, name), grid.affine, grid.shape)
+    trace = bundle_footprint(*read_streamlines(path, grid, name), grid.affine, grid.shape)
     return trace.weights @ image.get_fdata().ravel(order="F")[trace.voxels]
 
 

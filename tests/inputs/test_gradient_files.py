@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.dwi import DwiFiles, read_gradients
+from dmri_dcnn.io.formats.dwi import DwiFiles, read_gradients
 from tests.inputs.builders import (
     BVALS,
     DIRECTIONS,

@@ -15,13 +15,13 @@ import pytest
 from benchmarks.cohorts import as_bundle, as_table, tensor_sequences, write_tables
 from dmri_dcnn import limits
 from dmri_dcnn.errors import InputError, UnusableBundleError
-from dmri_dcnn.io.images import read_voxels
-from dmri_dcnn.io.samples import read_samples
-from dmri_dcnn.io.sequences import read_bundle, write_sequences
-from dmri_dcnn.io.streamlines import read_traces
-from dmri_dcnn.io.tables import read_table
-from dmri_dcnn.io.tractograms import read_streamlines
-from dmri_dcnn.stats.design import Question, build_design
+from dmri_dcnn.io.formats.images import read_voxels
+from dmri_dcnn.io.formats.tables import read_table
+from dmri_dcnn.io.formats.tractograms import read_streamlines
+from dmri_dcnn.io.store.footprints import read_footprints
+from dmri_dcnn.io.store.samples import read_samples
+from dmri_dcnn.io.store.sequences import read_bundle, write_sequences
+from dmri_dcnn.stats.design import DesignSpec, build_design
 from tests.inputs.builders import save_bundle, save_series
 from tests.support import command
 
@@ -120,7 +120,7 @@ def test_a_study_may_reach_a_limit_but_not_pass_it(tmp_path, lower, name, count)
 def test_a_group_of_too_many_levels_is_refused():
     table = pd.DataFrame({"family": [f"f{number // 3}" for number in range(303)]})
     with pytest.raises(InputError, match="'family' has 101 levels"):
-        build_design(table, Question("family"))
+        build_design(table, DesignSpec("family"))
 
 
 def test_too_many_permutations_are_bad_usage():
@@ -160,7 +160,8 @@ def test_sequences_cannot_lead_outside_their_file(tmp_path, store):
 
 
 @pytest.mark.parametrize(
-    "read", [read_traces, lambda path: read_samples(path, "a"), lambda path: read_bundle(path, "a")]
+    "read",
+    [read_footprints, lambda path: read_samples(path, "a"), lambda path: read_bundle(path, "a")],
 )
 def test_a_pickle_in_place_of_a_stored_file_is_not_run(tmp_path, read):
     class Payload:

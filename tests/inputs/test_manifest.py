@@ -6,8 +6,8 @@ from dipy.workflows.reconst import ReconstDtiFlow
 
 from dmri_dcnn.diffusion.scalars import to_matrices
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.fitted_tensors import TensorFile, read_tensors
-from dmri_dcnn.io.manifest import find_scans
+from dmri_dcnn.io.datasets.manifest import find_scans
+from dmri_dcnn.io.formats.fitted_tensors import TensorFile, read_tensors
 from tests.inputs.builders import (
     FSL_SIGNS,
     ORDERS,

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.participants import join_participants
-from dmri_dcnn.io.scans import Scan, scan_named
+from dmri_dcnn.io.datasets.participants import join_participants
+from dmri_dcnn.io.datasets.scans import Scan, scan_named
 from tests.inputs.builders import write
 
 SCANS = [Scan("sub-001"), Scan("sub-002"), Scan("sub-010")]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.profiles import read_profiles
+from dmri_dcnn.io.profiles.bundles import read_profiles
 from tests.inputs.builders import TENSOR, init, participants, sequences, write
 from tests.support import analyse, command
 

@@ -6,16 +6,16 @@ import pandas as pd
 import pytest
 from scipy import ndimage, stats
 
-from dmri_dcnn.diffusion.bundles import trace_bundle
+from dmri_dcnn.diffusion.bundles import bundle_footprint
 from dmri_dcnn.diffusion.tensors import design_matrix
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.dwi import DwiFiles, read_gradients
-from dmri_dcnn.io.fitted_tensors import TensorFile, read_tensors
-from dmri_dcnn.io.images import grid_of, read_voxels
-from dmri_dcnn.io.participants import join_participants
-from dmri_dcnn.io.profiles import read_profiles
-from dmri_dcnn.io.scans import Scan
-from dmri_dcnn.io.tractograms import read_streamlines
+from dmri_dcnn.io.datasets.participants import join_participants
+from dmri_dcnn.io.datasets.scans import Scan
+from dmri_dcnn.io.formats.dwi import DwiFiles, read_gradients
+from dmri_dcnn.io.formats.fitted_tensors import TensorFile, read_tensors
+from dmri_dcnn.io.formats.images import grid_of, read_voxels
+from dmri_dcnn.io.formats.tractograms import read_streamlines
+from dmri_dcnn.io.profiles.bundles import read_profiles
 from tests.inputs.builders import init, participants, sequences
 
 
@@ -71,7 +71,7 @@ def test_old_trk_agrees_with_its_authors_profile(real_data):
     image = nib.load(folder / "dti_fa.nii.gz")
     points, counts = read_streamlines(folder / "CST_L.trk", grid_of(image))
     theirs = pd.read_csv(folder / "trk_data.txt", sep="\t").query("Hemisphere == 'L'")["FA"]
-    trace = trace_bundle(points, counts, image.affine, image.shape)
+    trace = bundle_footprint(points, counts, image.affine, image.shape)
     ours = trace.weights @ image.get_fdata().ravel(order="F")[trace.voxels]
     assert values_at(image, points).mean() == pytest.approx(0.586, abs=0.005)
     assert ours.mean() == pytest.approx(theirs.mean(), abs=0.02)

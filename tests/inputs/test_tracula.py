@@ -7,10 +7,10 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from dmri_dcnn.io.study import read_study
-from dmri_dcnn.io.tracula import find_scans
-from dmri_dcnn.pipelines.cohort import design_for, open_cohort
-from dmri_dcnn.stats.design import Question
+from dmri_dcnn.io.datasets.tracula import find_scans
+from dmri_dcnn.io.store.study import read_study
+from dmri_dcnn.pipelines.study.cohort import design_for, open_cohort
+from dmri_dcnn.stats.design import DesignSpec
 from tests.inputs.builders import (
     assert_same_sequences,
     copy_cohort,
@@ -189,7 +189,7 @@ def test_time_points_are_never_independent_subjects(tmp_path, release, rows):
     assert [(scan.person, scan.session) for scan in cohort.found] == [
         (p[0], p) for p in sorted(points)
     ]
-    assert design_for(study, cohort, Question("group")).unit.tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert design_for(study, cohort, DesignSpec("group")).unit.tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
 
 
 def test_unrecognised_base_is_warned_of(tmp_path, subjects):

@@ -4,7 +4,7 @@ import torch
 
 from dmri_dcnn.geometry.spd import AffineInvariant, LogEuclidean
 from dmri_dcnn.geometry.sphere import Sphere
-from dmri_dcnn.pipelines.dcnn_statistic import principal_coordinates
+from dmri_dcnn.inference.weight_distance import principal_coordinates
 from dmri_dcnn.training.group_fit import DcnnFit, SruFit
 from tests.models.sequences import sequences_on
 from tests.support import needs_gpu, stray_tensors_fail

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from dmri_dcnn.geometry.spd import AffineInvariant, LogEuclidean
-from dmri_dcnn.models.classifier import Recipe
+from dmri_dcnn.models.classifier import TrainingSchedule
 from dmri_dcnn.models.dcnn import ManifoldDCNN
 from dmri_dcnn.models.spd_sru import SpdSru
 from dmri_dcnn.models.video import CovarianceClassifier, FrameFeatures, LstmClassifier, covariance
@@ -101,5 +101,5 @@ def test_the_direction_of_motion_is_learned(kind):
         for clips, labels in (moving_digits(blob, (0, 90), count, rng) for count in (32, 20))
     )
     model = model_of(kind, LogEuclidean(), None)
-    fit(model, training, recipe=Recipe(8, 16, 0.1))
+    fit(model, training, recipe=TrainingSchedule(8, 16, 0.1))
     assert np.mean(probabilities(model, test).argmax(1) == test.labels) >= 0.95

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from dmri_dcnn.pipelines.demo import write_cohort
+from dmri_dcnn.pipelines.study.demo import write_cohort
 from dmri_dcnn.simulation.cohort import Change, Group
 from tests.quality.faults import (
     copy_study,

@@ -6,7 +6,7 @@ from dmri_dcnn.geometry.healpix import harmonics, pixel_directions
 from dmri_dcnn.models import ckn
 from dmri_dcnn.models.ckn import CKN
 from dmri_dcnn.models.scan_classifier import ARCHITECTURES, ScanClassifier
-from dmri_dcnn.pipelines.classify_settings import SCAN_MODELS
+from dmri_dcnn.settings import SCAN_MODELS
 from tests.literal_scans import kernel_network, scan_logits
 from tests.support import needs_gpu, stray_tensors_fail
 

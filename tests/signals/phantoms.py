@@ -10,9 +10,9 @@ from dipy.reconst.dti import TensorModel
 from scipy.spatial.transform import Rotation
 
 from dmri_dcnn.geometry.healpix import harmonics, pixel_directions
-from dmri_dcnn.io.dwi import DwiFiles
-from dmri_dcnn.io.study import read_study
-from dmri_dcnn.pipelines.signals import open_signals
+from dmri_dcnn.io.formats.dwi import DwiFiles
+from dmri_dcnn.io.store.study import read_study
+from dmri_dcnn.pipelines.raw_scans.signals import open_signals
 from dmri_dcnn.simulation.directions import spiral_directions
 from tests.support import command
 

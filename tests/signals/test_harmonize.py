@@ -10,7 +10,7 @@ from benchmarks import harmonization
 from dmri_dcnn.diffusion.rish import learn_scales, site_means
 from dmri_dcnn.diffusion.volumes import MaskedSignal
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.pipelines.signals import preprocess_new
+from dmri_dcnn.pipelines.raw_scans.signals import preprocess_new
 from tests.signals.conftest import SITES
 from tests.signals.phantoms import files_of, resample, signals_of, start_study, write_scan
 from tests.support import command, read_tsv

@@ -8,7 +8,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from dmri_dcnn.io.dwi import DwiFiles
+from dmri_dcnn.io.formats.dwi import DwiFiles
 from tests.signals.phantoms import Scanner, files_of, pose, resample_one, write_scan
 
 TINY = Scanner(shape=(7, 8, 6), voxel_mm=24)

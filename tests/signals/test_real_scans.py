@@ -8,7 +8,7 @@ from dipy.data import get_fnames
 from scipy.linalg import polar
 
 from dmri_dcnn.geometry.healpix import pixel_directions
-from dmri_dcnn.io.dwi import DwiFiles
+from dmri_dcnn.io.formats.dwi import DwiFiles
 from tests.signals.phantoms import (
     degrees_apart,
     pose,

@@ -14,9 +14,9 @@ from scipy.linalg import polar
 from dmri_dcnn.diffusion.volumes import MaskedSignal
 from dmri_dcnn.diffusion.volumes import resample as resample_signal
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.images import Grid
-from dmri_dcnn.io.transforms import read_transform
-from dmri_dcnn.pipelines.signals import preprocess_new
+from dmri_dcnn.io.formats.images import Grid
+from dmri_dcnn.io.formats.transforms import read_transform
+from dmri_dcnn.pipelines.raw_scans.signals import preprocess_new
 from tests.signals.phantoms import (
     Scanner,
     degrees_apart,

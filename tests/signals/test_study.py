@@ -9,7 +9,7 @@ import pytest
 
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.geometry.healpix import harmonics, pixel_directions
-from dmri_dcnn.pipelines.signals import preprocess_new
+from dmri_dcnn.pipelines.raw_scans.signals import preprocess_new
 from tests.signals.conftest import SITES
 from tests.signals.phantoms import files_of, pose, resample, resample_one, signals_of, write_scan
 

@@ -6,8 +6,8 @@ from scipy import stats
 
 from benchmarks.cohorts import analyse_arrays, as_bundle, as_table, tensor_sequences
 from benchmarks.conventional import cluster_mass, conventional_tests, freedman_lane, t_statistics
-from dmri_dcnn.pipelines.settings import PermtestSettings
-from dmri_dcnn.stats.design import Question, build_design
+from dmri_dcnn.settings import PermtestSettings
+from dmri_dcnn.stats.design import DesignSpec, build_design
 from dmri_dcnn.stats.effects import Effects
 from dmri_dcnn.stats.pvalues import p_value
 
@@ -19,8 +19,8 @@ def rng():
     return np.random.default_rng(0)
 
 
-def model_for(columns, **question):
-    design = build_design(as_table(columns), Question("x", **question))
+def model_for(columns, **spec):
+    design = build_design(as_table(columns), DesignSpec("x", **spec))
     return design.restrict(np.ones(len(design.table), dtype=bool)).model
 
 
@@ -41,10 +41,8 @@ def cohort(rng, subjects=40):
 def test_p_fa_agrees_with_nilearn(rng, adjusted):
     x, bundle = cohort(rng)
     age = rng.normal(size=40) + 0.5 * x
-    question = Question("x", covariates=("age",) * adjusted)
-    ours = analyse_arrays([bundle], as_table({"x": x, "age": age}), question, QUICK).pvalues[
-        "p_fa"
-    ][0]
+    spec = DesignSpec("x", covariates=("age",) * adjusted)
+    ours = analyse_arrays([bundle], as_table({"x": x, "age": age}), spec, QUICK).pvalues["p_fa"][0]
     theirs = nilearn_p(x, bundle.fa.mean(1, keepdims=True), age[:, None] if adjusted else None)
     assert 0.005 < theirs < 0.5
     assert ours == pytest.approx(theirs, abs=0.01)
@@ -56,7 +54,7 @@ def test_p_fa_agrees_with_nilearn(rng, adjusted):
 def test_enumerated_p_fa_equals_scipys_exact_test(rng):
     x, bundle = cohort(rng, 12)
     fa = bundle.fa.mean(1)
-    row = analyse_arrays([bundle], as_table({"x": x}), Question("x"), QUICK).pvalues.iloc[0]
+    row = analyse_arrays([bundle], as_table({"x": x}), DesignSpec("x"), QUICK).pvalues.iloc[0]
     exact = stats.permutation_test((fa[x == 0], fa[x == 1]), lambda a, b: a.mean() - b.mean())
     assert row["p_fa"] == pytest.approx(exact.pvalue)
     assert (row["relabellings"], row["exact"], row["p_min"]) == (924, "yes", 2 / 924)
@@ -65,7 +63,7 @@ def test_enumerated_p_fa_equals_scipys_exact_test(rng):
 def test_enumerated_paired_p_fa_equals_the_sign_flip_test(rng):
     x, bundle = cohort(rng, 16)
     table = as_table({"x": x, "who": np.arange(16) // 2})
-    row = analyse_arrays([bundle], table, Question("x", person="who"), QUICK).pvalues.iloc[0]
+    row = analyse_arrays([bundle], table, DesignSpec("x", person="who"), QUICK).pvalues.iloc[0]
     differences = np.diff(bundle.fa.mean(1).reshape(-1, 2))[:, 0]
     exact = stats.permutation_test((differences,), np.mean, permutation_type="samples")
     assert (row["p_fa"], row["relabellings"]) == (pytest.approx(exact.pvalue), 256)
@@ -129,8 +127,8 @@ def test_several_visits_are_tested_by_each_persons_own_slope(rng):
     tensors = tensor_sequences(rng, 32, 8)
     tensors += 1e-5 * np.eye(3) * (rng.normal(0.5, 1, 8)[person] * time)[:, None, None, None]
     bundle, table = as_bundle("a", tensors), as_table({"x": time, "who": person})
-    question = Question("x", person="who", continuous=("x",))
-    row = analyse_arrays([bundle], table, question, QUICK).pvalues.iloc[0]
+    spec = DesignSpec("x", person="who", continuous=("x",))
+    row = analyse_arrays([bundle], table, spec, QUICK).pvalues.iloc[0]
     slopes = np.polyfit(time[:4], bundle.fa.mean(1).reshape(8, 4).T, 1)[0]
     exact = stats.permutation_test((slopes,), np.mean, permutation_type="samples")
     assert (row["p_fa"], row["relabellings"]) == (pytest.approx(exact.pvalue), 256)

@@ -4,7 +4,7 @@ import pytest
 from benchmarks.cohorts import as_table
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.stats.balance import unadjusted_differences
-from dmri_dcnn.stats.design import Question, build_design
+from dmri_dcnn.stats.design import DesignSpec, build_design
 
 INDEX = np.arange(24)
 COLUMNS = {
@@ -23,7 +23,7 @@ COLUMNS = {
 
 
 def design_of(group="dx", **options):
-    return build_design(as_table(COLUMNS), Question(group, **options))
+    return build_design(as_table(COLUMNS), DesignSpec(group, **options))
 
 
 @pytest.mark.parametrize("name", ["site", "ward"])
@@ -43,8 +43,8 @@ def test_spellings_of_one_level_are_one_level():
     table = as_table(
         {"a": ["Male", "male", "Male", "F", "f", "F"], "b": ["1", "1.0", "1", "0", "0.0", "0"]}
     )
-    assert build_design(table, Question("a")).levels == ["F", "Male"]
-    assert build_design(table, Question("b")).levels == ["0", "1"]
+    assert build_design(table, DesignSpec("a")).levels == ["F", "Male"]
+    assert build_design(table, DesignSpec("b")).levels == ["0", "1"]
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_a_design_that_cannot_be_tested_names_its_column(options, message):
 def test_missing_values_and_other_levels_are_listed():
     table = as_table(COLUMNS)
     table.loc["sub-0003", "age"] = np.nan
-    design = build_design(table, Question("site", levels=("1", "2"), covariates=("age",)))
+    design = build_design(table, DesignSpec("site", levels=("1", "2"), covariates=("age",)))
     assert design.left_out["sub-0003"] == "no value in column 'age'"
     assert len(design.left_out) == 9
     assert len(design.table) == 15
@@ -89,13 +89,13 @@ def test_repeated_scans_are_one_unit_or_one_block():
 
 def test_a_person_is_one_person_in_any_letter_case():
     table = as_table({"dx": INDEX // 12, "who": [f"{'pP'[k % 2]}{k // 2}" for k in INDEX]})
-    assert len(build_design(table, Question("dx", person="who")).blocks) == 12
+    assert len(build_design(table, DesignSpec("dx", person="who")).blocks) == 12
 
 
 @pytest.mark.parametrize("name", ["PTGENDER", "ScanAge", "Hospital"])
 def test_confounders_are_known_by_their_usual_names(name):
     table = as_table({"dx": INDEX % 2, name: INDEX % 2, "memory_composite": INDEX % 2})
-    assert [*unadjusted_differences(build_design(table, Question("dx")))] == [name]
+    assert [*unadjusted_differences(build_design(table, DesignSpec("dx")))] == [name]
 
 
 def test_unadjusted_confounders_are_named():
@@ -110,11 +110,11 @@ def test_unadjusted_confounders_are_named():
             "stage": x,
         }
     )
-    assert {*unadjusted_differences(build_design(table, Question("dx")))} == {
+    assert {*unadjusted_differences(build_design(table, DesignSpec("dx")))} == {
         "Age",
         "scanner",
         "mean_fd",
     }
     assert "Age" not in unadjusted_differences(
-        build_design(table, Question("dx", covariates=("Age",)))
+        build_design(table, DesignSpec("dx", covariates=("Age",)))
     )

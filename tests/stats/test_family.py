@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 from benchmarks.cohorts import analyse_arrays, as_bundle, as_table, odf_sequences, tensor_sequences
 from benchmarks.planted import Effect, plant
 from dmri_dcnn.diffusion.odfs import directions
-from dmri_dcnn.pipelines.settings import PermtestSettings
-from dmri_dcnn.stats.design import Question
+from dmri_dcnn.settings import PermtestSettings
+from dmri_dcnn.stats.design import DesignSpec
 
 FLAT = PermtestSettings(permutations=199, geometry="log-euclidean")
 LABELS = np.arange(40) % 2
@@ -23,9 +23,9 @@ def rng():
     return np.random.default_rng(0)
 
 
-def result_of(points, columns=None, settings=FLAT, **question):
+def result_of(points, columns=None, settings=FLAT, **spec):
     table = as_table(columns or {"x": LABELS})
-    return analyse_arrays([as_bundle("a", points)], table, Question("x", **question), settings)
+    return analyse_arrays([as_bundle("a", points)], table, DesignSpec("x", **spec), settings)
 
 
 def planted(rng, dose, quantities, size, width=0.06):
@@ -155,7 +155,7 @@ def test_each_bundle_is_enumerated_over_its_own_subjects_or_explained(rng):
     subsets = {"partial": np.arange(9), "one patient": np.array([0, 1, 2, 4, 6])}
     bundles = [whole, *(replace(whole.select(rows), name=name) for name, rows in subsets.items())]
     settings = replace(FLAT, permutations=999)
-    table = analyse_arrays(bundles, as_table({"x": LABELS[:10]}), Question("x"), settings).pvalues
+    table = analyse_arrays(bundles, as_table({"x": LABELS[:10]}), DesignSpec("x"), settings).pvalues
     assert table["relabellings"][:2].tolist() == [252, 126]
     assert (table["p_fwe"] >= table["p"])[:2].all()
     assert table["n_1"].tolist() == [5, 4, 1]

@@ -7,28 +7,28 @@ import pytest
 from scipy import stats
 
 from benchmarks.cohorts import as_table
-from dmri_dcnn.io.participants import join_participants
-from dmri_dcnn.io.scans import Scan
+from dmri_dcnn.io.datasets.participants import join_participants
+from dmri_dcnn.io.datasets.scans import Scan
 from dmri_dcnn.stats.balance import unadjusted_differences
-from dmri_dcnn.stats.design import Question, build_design
+from dmri_dcnn.stats.design import DesignSpec, build_design
 from dmri_dcnn.stats.effects import Effects
-from dmri_dcnn.stats.linear_model import remove
-from dmri_dcnn.stats.profile import ChangeKind, ProfileScan
+from dmri_dcnn.stats.linear_model import residualize
+from dmri_dcnn.stats.profile import ChangeKind, ProfileTest
 
 QUESTIONS = {
-    "plain": Question("group", covariates=("age",)),
-    "twins": Question("group", covariates=("age",), blocks="pair"),
-    "visits": Question("group", person="pair"),
-    "averaged": Question("kind", person="pair"),
+    "plain": DesignSpec("group", covariates=("age",)),
+    "twins": DesignSpec("group", covariates=("age",), blocks="pair"),
+    "visits": DesignSpec("group", person="pair"),
+    "averaged": DesignSpec("kind", person="pair"),
 }
 
 
-def design_and_model(count, question):
+def design_and_model(count, spec):
     rng, pair = np.random.default_rng(0), np.arange(count) // 2
     age = rng.normal(size=count)
     age[0] = 300  # Nearly all of this covariate's leverage.
     columns = {"group": np.arange(count) % 2, "pair": pair, "kind": pair % 2, "age": age}
-    design = build_design(as_table(columns), question)
+    design = build_design(as_table(columns), spec)
     return design, design.restrict(np.ones(count, dtype=bool)).model
 
 
@@ -47,17 +47,17 @@ def test_intervals_have_bell_and_mccaffreys_degrees_of_freedom(name):
     found = Effects(model).difference(values)
     np.testing.assert_allclose(found.high[0], estimator @ values + margin, rtol=1e-9)
     residuals = values - nuisance @ np.linalg.lstsq(nuisance, values)[0]
-    np.testing.assert_allclose(remove(model.nuisance, values), residuals, atol=1e-12)
+    np.testing.assert_allclose(residualize(model.nuisance, values), residuals, atol=1e-12)
 
 
 @pytest.mark.parametrize("question", QUESTIONS.values(), ids=QUESTIONS)
-def test_memory_is_far_below_one_value_per_pair_of_subjects(question):
+def test_memory_is_far_below_one_value_per_pair_of_subjects(spec):
     count = 6000
     values = np.random.default_rng(1).normal(size=(count, 4, 1))
     tracemalloc.start()
-    design, model = design_and_model(count, question)
+    design, model = design_and_model(count, spec)
     unadjusted_differences(design)
-    scan = ProfileScan(ChangeKind("FA", [values], 1).averaged(model), model)
+    scan = ProfileTest(ChangeKind("FA", [values], 1).averaged(model), model)
     scan.statistic(model.contrasts(np.arange(len(model.blocks))[None]))
     Effects(model).standardised(model.average(values[..., 0]))
     peak = tracemalloc.get_traced_memory()[1]

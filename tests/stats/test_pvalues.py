@@ -3,12 +3,12 @@ import pytest
 from scipy import stats
 
 from dmri_dcnn.stats.pvalues import (
+    benjamini_hochberg,
     combine,
-    false_discovery,
     monte_carlo_interval,
+    neg_log_p,
     p_value,
-    step_down,
-    surprise,
+    westfall_young,
 )
 
 
@@ -19,32 +19,34 @@ def test_p_counts_the_observed_and_its_ties():
 
 def test_surprise_keeps_the_order_and_treats_entries_alike():
     values = np.random.default_rng(0).chisquare(2, 3000).round(2)
-    assert (stats.rankdata(surprise(values)) == stats.rankdata(values)).all()
-    np.testing.assert_allclose(surprise(values[::-1])[::-1], surprise(values))
+    assert (stats.rankdata(neg_log_p(values)) == stats.rankdata(values)).all()
+    np.testing.assert_allclose(neg_log_p(values[::-1])[::-1], neg_log_p(values))
 
 
 def test_joint_and_family_wise_p_are_exact_over_all_choices_of_the_observed():
     parts = np.random.default_rng(0).chisquare(3, (4, 200))
     rolled = [np.roll(parts, shift, axis=1) for shift in range(200)]
     assert sum(p_value(combine([*each], [5, 1, 1, 2])) <= 0.05 for each in rolled) == 10
-    assert sum(step_down([*each]).min() <= 0.05 for each in rolled) == 10
+    assert sum(westfall_young([*each]).min() <= 0.05 for each in rolled) == 10
 
 
 def test_the_correction_keeps_its_resolution_over_many_bundles():
     family = np.random.default_rng(0).chisquare(2, (72, 1000))
     family[0, 0] = 60
-    assert step_down([*family])[0] == 1 / 1000
+    assert westfall_young([*family])[0] == 1 / 1000
 
 
 def test_step_down_matches_sidak_for_independent_tests():
     family = np.random.default_rng(0).random((3, 40_000))
     family[:, 0] = 1 - np.array([0.2, 0.02, 0.05])
-    np.testing.assert_allclose(step_down([*family]), [0.2, 1 - 0.98**3, 1 - 0.95**2], atol=0.006)
+    np.testing.assert_allclose(
+        westfall_young([*family]), [0.2, 1 - 0.98**3, 1 - 0.95**2], atol=0.006
+    )
 
 
 def test_q_matches_scipy():
     p = np.random.default_rng(0).random(30) ** 3
-    np.testing.assert_allclose(false_discovery(p), stats.false_discovery_control(p))
+    np.testing.assert_allclose(benjamini_hochberg(p), stats.false_discovery_control(p))
 
 
 @pytest.mark.parametrize("reached", [0, 250, 5000])

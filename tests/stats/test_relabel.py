@@ -5,7 +5,7 @@ import numpy as np
 from scipy import stats
 
 from dmri_dcnn.stats.linear_model import LinearModel
-from dmri_dcnn.stats.relabel import Enumeration, RandomDraws, restrict
+from dmri_dcnn.stats.permutations import Enumeration, RandomDraws, restrict
 
 
 def model_of(labels, blocks):

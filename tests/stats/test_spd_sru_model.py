@@ -10,9 +10,9 @@ from scipy.spatial.transform import Rotation
 from benchmarks.cohorts import analyse_arrays, as_bundle, as_table, odf_sequences, tensor_sequences
 from dmri_dcnn.diffusion.odfs import directions
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.pipelines.settings import PermtestSettings
 from dmri_dcnn.report.references import REFERENCES
-from dmri_dcnn.stats.design import Question
+from dmri_dcnn.settings import PermtestSettings
+from dmri_dcnn.stats.design import DesignSpec
 from tests.quality.profiles import profile_study, profile_table, two_groups
 from tests.report.reading import Page
 from tests.support import analyse
@@ -23,8 +23,8 @@ HALVES = np.repeat([0, 1], 12)
 
 def null_of(bundle, settings=SRU, **covariates):
     bundle = as_bundle("a", bundle) if isinstance(bundle, np.ndarray) else bundle
-    table, question = as_table({"x": HALVES} | covariates), Question("x", covariates=(*covariates,))
-    return analyse_arrays([bundle], table, question, settings).nulls["dcnn"]["a"]
+    table, spec = as_table({"x": HALVES} | covariates), DesignSpec("x", covariates=(*covariates,))
+    return analyse_arrays([bundle], table, spec, settings).nulls["dcnn"]["a"]
 
 
 @pytest.mark.parametrize(

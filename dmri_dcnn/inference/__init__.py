@@ -1,0 +1,1 @@
+"""The method: arrays and a design in, tables out. Nothing here reads a file or starts a job."""

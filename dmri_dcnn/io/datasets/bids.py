@@ -1,0 +1,188 @@
+"""BIDS derivatives: preprocessed series, such as QSIPrep's, and bundles from another folder."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import accumulate
+from pathlib import Path
+
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.datasets.bundle_files import is_tractogram, with_bundles
+from dmri_dcnn.io.datasets.scans import Scan, scan_named
+from dmri_dcnn.io.formats.dwi import DwiFiles
+from dmri_dcnn.io.formats.folders import entities, files_below
+
+_ACQUISITION = ("sub", "ses", "acq", "dir", "rec", "run")
+_TEMPLATES = ("mni", "template", "icbm", "fsaverage")
+
+_Search = Callable[[Path, str], list[Path]]
+
+log = logging.getLogger(__name__)
+
+
+def _series_in(root: Path) -> list[Path]:
+    return sorted(
+        path
+        for folder in ("sub-*/dwi", "sub-*/ses-*/dwi")
+        for extension in ("nii", "nii.gz")
+        for path in root.glob(f"{folder}/sub-*_dwi.{extension}")
+    )
+
+
+def _derivatives(folder: Path) -> list[Path]:
+    """The data sets at and below a folder, as BIDS and QSIRecon nest them."""
+    patterns = ("*", "derivatives/*", "*/derivatives/*", "derivatives/*/derivatives/*")
+    below = {path for pattern in patterns for path in folder.glob(pattern)}
+    named = (path for path in sorted(below) if not path.name.startswith((".", "sub-")))
+    return [path for path in (folder, *named) if path.is_dir() and any(path.glob("sub-*"))]
+
+
+def _only(folders: list[Path], content: str, option: str) -> Path | None:
+    if len(folders) > 1:
+        raise InputError(
+            f"There are {content} in several folders ({', '.join(map(str, folders))}). "
+            f"Name one with {option}."
+        )
+    return folders[0] if folders else None
+
+
+def _series(folder: Path) -> tuple[Path, list[Path]]:
+    """The data set with preprocessed series, and those; failing that, any series in ``folder``."""
+    found = {
+        root: [path for path in _series_in(root) if entities(path.name).get("desc") == "preproc"]
+        for root in _derivatives(folder)
+    }
+    roots = [folder] if found.get(folder) else [root for root in found if found[root]]
+    if root := _only(roots, "preprocessed series", "--bids"):
+        return root, found[root]
+    if not (series := _series_in(folder)):
+        raise InputError(
+            f"{folder} holds no sub-*/[ses-*/]dwi/*_dwi.nii.gz. Give QSIPrep's output folder."
+        )
+    return folder, series
+
+
+def _entries_by_person(root: Path) -> dict[str, list[Path]]:
+    """Folders and files whose name is a person's, or starts with it and an underscore."""
+    entries = defaultdict(list)
+    for path in sorted(root.glob("sub-*")):
+        for person in accumulate(path.name.split("_"), lambda start, word: f"{start}_{word}"):
+            entries[person].append(path)
+    return entries
+
+
+def _tractograms(entries: Iterable[Path]) -> Iterator[Path]:
+    for path in entries:
+        yield from filter(is_tractogram, files_below(path) if path.is_dir() else [path])
+
+
+def _has_tractograms(root: Path) -> bool:
+    return any(_tractograms(root.glob("sub-*")))
+
+
+def find_bundles(folder: Path) -> Path | None:
+    """The derivatives with streamlines. Other data sets may reuse the IDs, and do not count."""
+    root = _series(folder)[0]
+    near = {*_derivatives(folder), *_derivatives(root)}
+    if root.parent.name == "derivatives":
+        near |= {*_derivatives(root.parent)}
+    holding = [path for path in sorted(near) if _has_tractograms(path)]
+    return _only(holding, "streamlines", "--bundles")
+
+
+def _companion(series: Path, root: Path, extension: str, search: _Search) -> Path:
+    """The table beside a series, or else the one that it inherits from a folder above."""
+    own = series.with_name(series.name.partition(".nii")[0] + extension)
+    labels = entities(series.name)
+    # Preprocessing rotates the vectors, so no other file's table can stand in.
+    if own.exists() or "desc" in labels:
+        return own
+    for folder in series.relative_to(root).parents:
+        tables = search(root / folder, f"*dwi{extension}")
+        fitting = [path for path in tables if entities(path.name).items() <= labels.items()]
+        if fitting:
+            return max(fitting, key=lambda path: len(entities(path.name)))
+    return own
+
+
+def _files(series: Path, root: Path, convention: str | None, search: _Search) -> DwiFiles:
+    bval, bvec, table = (_companion(series, root, end, search) for end in (".bval", ".bvec", ".b"))
+    if table.is_file() and not (convention and bvec.is_file()):
+        bval = bvec = table
+    labels = entities(series.name) | {"desc": "brain"}
+    masks = [
+        path
+        for path in sorted(series.parent.glob("sub-*_mask.nii*"))
+        if (own := entities(path.name)).items() <= labels.items()
+        and own.get("space") == labels.get("space")
+    ]
+    mask = max(masks, key=lambda path: len(entities(path.name)), default=None)
+    return DwiFiles(series, bval, bvec, mask, convention)
+
+
+def _belongs(tractogram: Path, series: Path, *, only_session: bool) -> bool:
+    """Whether the path of a tractogram, from its data set's root, names this series."""
+    theirs, ours = entities(tractogram), entities(series)
+    space = theirs.get("space", "")
+    if space != ours.get("space") and space.casefold().startswith(_TEMPLATES):
+        return False
+    if theirs.get("ses") != ours.get("ses") and ("ses" in theirs or not only_session):
+        return False
+    return all(theirs[key] == ours[key] for key in _ACQUISITION if key in theirs and key in ours)
+
+
+def find_scans(
+    folder: Path,
+    bundles: Path | None = None,
+    suffix: str | None = None,
+    convention: str | None = None,
+) -> list[Scan]:
+    """One scan per subject and session. ``suffix``, such as acq-64dir, picks among series."""
+    root, found = _series(folder)
+    if not any("_desc-preproc_" in path.name for path in found):
+        log.warning(
+            "No series in %s is named desc-preproc. They are used as they are, without "
+            "correction of motion or eddy currents.",
+            root,
+        )
+    visits: dict[tuple[str, str], list[Path]] = defaultdict(list)
+    for path in found:
+        if {*(suffix or "dwi").split("_")} <= {*path.name.partition(".nii")[0].split("_")}:
+            relative = path.relative_to(root)
+            visits[relative.parts[0], entities(relative).get("ses", "")].append(path)
+    if not visits:
+        raise InputError(f"No series in {root} has '{suffix}' in its name. Correct the suffix.")
+    if bundles and not (bundles.is_dir() and _has_tractograms(bundles)):
+        raise InputError(
+            f"{bundles} holds no .trk, .tck or .trx file below a folder sub-*. Give the folder "
+            f"that holds the subjects' folders of bundles."
+        )
+    bundles = bundles or find_bundles(folder)
+    sessions = Counter(person for person, _ in visits)
+    entries = _entries_by_person(bundles) if bundles else {}
+    # The root lists every subject, so it is searched once for the tables that they inherit.
+    search = cache(lambda folder, pattern: list(folder.glob(pattern)))
+    scans = []
+    for (person, session), (series, *others) in visits.items():
+        scan = replace(scan_named(person, session), files=_files(series, root, convention, search))
+        if others:
+            raise InputError(
+                f"{scan.id} has several series in {series.parent} ({series.name}, "
+                f"{others[0].name}). Choose one by a part of its name, such as run-1, with "
+                f"init's --suffix or in study.toml; or list the scans in a manifest."
+            )
+        if bundles:
+            own = [
+                path
+                for path in _tractograms(entries.get(person, []))
+                if _belongs(
+                    path.relative_to(bundles),
+                    series.relative_to(root),
+                    only_session=sessions[person] == 1,
+                )
+            ]
+            scan = with_bundles(scan, own)
+        scans.append(scan)
+    return scans

@@ -1,0 +1,151 @@
+"""A table with one row per scan, which names its files."""
+
+import logging
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from dmri_dcnn.conventions import BVEC_CONVENTIONS, TENSOR_FORMATS
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.datasets.bundle_files import is_tractogram, with_bundles
+from dmri_dcnn.io.datasets.participants import PERSON_NAMES, SESSION_NAMES
+from dmri_dcnn.io.datasets.scans import Scan, scan_named
+from dmri_dcnn.io.formats.dwi import DwiFiles
+from dmri_dcnn.io.formats.fitted_tensors import TensorFile
+from dmri_dcnn.io.formats.folders import files_below
+from dmri_dcnn.io.formats.tables import columns_by_role, read_table, without_missing
+from dmri_dcnn.listing import listing
+
+_PATHS = {
+    "dwi": ("dwi",),
+    "bval": ("bval", "bvals"),
+    "bvec": ("bvec", "bvecs"),
+    "grad": ("grad",),
+    "mask": ("mask", "brainmask", "masks"),
+    "bundles": ("bundles", "bundle"),
+    "tensor": ("tensor", "tensors"),
+}
+_COLUMNS = _PATHS | {
+    "id": (*PERSON_NAMES, "id"),
+    "person": ("personid", "person"),
+    "session": SESSION_NAMES,
+    "bvec_convention": ("bvecconvention",),
+    "tensor_format": ("tensorformat",),
+}
+
+log = logging.getLogger(__name__)
+
+
+def _choice(row: dict[str, str], column: str, choices: Collection[str]) -> str | None:
+    value = row.get(column, "").casefold()
+    if value and value not in choices:
+        raise InputError(f"'{row[column]}' is no {column}. Write one of {', '.join(choices)}.")
+    return value or None
+
+
+def _series(paths: dict[str, Path], convention: str | None) -> DwiFiles | None:
+    if "dwi" not in paths:
+        return None
+    table = paths.get("grad")
+    if "bvec" in paths and paths["bvec"].suffix == ".b":
+        table = table or paths["bvec"]
+    bval, bvec = (table or paths.get(role) for role in ("bval", "bvec"))
+    if not (bval and bvec):
+        raise InputError("its dwi has no gradients. Fill in bval and bvec, or grad.")
+    return DwiFiles(paths["dwi"], bval, bvec, paths.get("mask"), convention)
+
+
+def _with_files(scan: Scan, row: dict[str, str], folder: Path) -> Scan:
+    # A table typed on Windows parts its folders with backslashes.
+    paths = {
+        role: folder / Path(row[role].replace("\\", "/")).expanduser()
+        for role in _PATHS
+        if role in row
+    }
+    convention = _choice(row, "bvec_convention", BVEC_CONVENTIONS)
+    scan = replace(scan, files=_series(paths, convention))
+    if "tensor" in paths:
+        if not (writer := _choice(row, "tensor_format", TENSOR_FORMATS)):
+            raise InputError(
+                f"{paths['tensor']} does not say which order and axes its components have. Name "
+                f"the program that wrote it ({', '.join(TENSOR_FORMATS)}) with init's "
+                f"--tensor-format, or in a column tensor_format."
+            )
+        tensors = TensorFile(paths["tensor"], writer, paths.get("mask"), convention)
+        scan = replace(scan, tensors=tensors)
+    elif scan.files is None:
+        raise InputError("it has neither a dwi nor a tensor. Fill in one, or delete the row.")
+    if (bundles := paths.get("bundles")) is None:
+        return scan
+    if bundles.is_dir():
+        own = with_bundles(scan, files_below(bundles, 1))
+        return (
+            own if own.bundles or own.failed_bundles else with_bundles(scan, files_below(bundles))
+        )
+    if not (bundles.is_file() and is_tractogram(bundles)):
+        log.warning("%s: %s is no folder of bundles. Correct the manifest.", scan.id, bundles)
+        return scan
+    return with_bundles(scan, [bundles], alone=True)
+
+
+def _require_distinct(scans: list[Scan], path: Path) -> None:
+    """A row that was copied, and not fully edited, would count one head twice."""
+    seen: dict[str | Path, Scan] = {}
+    for scan in scans:
+        if seen.setdefault(scan.id, scan) is not scan:
+            raise InputError(
+                f"{path} has several rows for {scan.id}. Keep one, or tell a person's scans apart "
+                f"in a column session_id."
+            )
+        images = (
+            scan.files.dwi if scan.files else None,
+            scan.tensors.tensor if scan.tensors else None,
+        )
+        for image in filter(None, images):
+            if (first := seen.setdefault(image.resolve(), scan)) is not scan:
+                raise InputError(
+                    f"{path} gives {image} for both {first.id} and {scan.id}. Correct one row."
+                )
+
+
+def _warn_of_shared_bundles(scans: list[Scan]) -> None:
+    """One atlas may serve all scans, if they share a space; a few that share are a slip."""
+    people: dict[frozenset[Path], set[str]] = {}
+    for scan in filter(lambda scan: scan.bundles, scans):
+        people.setdefault(frozenset(scan.bundles.values()), set()).add(scan.person or scan.id)
+    for own in people.values():
+        if len(own) > 1 and len(people) > 1:
+            log.warning("%s have the same bundle files. Check the manifest.", listing(sorted(own)))
+
+
+def find_scans(
+    path: Path, convention: str | None = None, tensor_format: str | None = None
+) -> list[Scan]:
+    """The two defaults hold for rows that name no convention or format of their own."""
+    table = read_table(
+        path,
+        lambda row: (
+            not {*row}.isdisjoint(_COLUMNS["id"])
+            and not {*row}.isdisjoint(_COLUMNS["dwi"] + _COLUMNS["tensor"])
+        ),
+        "the columns participant_id, and dwi or tensor",
+    )
+    columns = columns_by_role(table, _COLUMNS)
+    cells = table[list(columns.values())].set_axis(list(columns), axis=1).drop_duplicates()
+    cells = cells.apply(lambda own: own if own.name == "id" else without_missing(own).fillna(""))
+    defaults = {"bvec_convention": convention, "tensor_format": tensor_format}
+    scans = []
+    for number, given in cells.iterrows():
+        row = {role: text for own in (defaults, given) for role, text in own.items() if text}
+        if "id" not in row:
+            raise InputError(f"{path}: data row {number + 1} has no participant_id. Fill it in.")
+        scan = scan_named(row["id"], row.get("session", ""))
+        if row.get("person") and columns["person"] != columns["id"]:
+            scan = replace(scan, person=row["person"])
+        try:
+            scans.append(_with_files(scan, row, path.parent))
+        except InputError as error:
+            raise InputError(f"{path}, {scan.id}: {error}") from error
+    _require_distinct(scans, path)
+    _warn_of_shared_bundles(scans)
+    return scans

@@ -1,0 +1,57 @@
+"""What every kind of input is reduced to: a list of scans."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dmri_dcnn.io.formats.dwi import DwiFiles
+from dmri_dcnn.io.formats.fitted_tensors import TensorFile
+
+
+@dataclass(frozen=True)
+class Scan:
+    """One visit of one person.
+
+    Attributes
+    ----------
+    id
+        Unique in the study.
+    person, session
+        Where the input itself says whose scan this is, and which of theirs.
+    files
+        None in a study of profile tables, and where only fitted tensors are given.
+    bundles
+        A streamline file, by bundle name. A .trx with groups serves several bundles.
+    failed_bundles
+        The reason, by bundle name.
+    tensors
+        Used in place of a fit to ``files``.
+    longitudinal
+        The input says that people have several scans, whether or not it says whose this is.
+    """
+
+    id: str
+    person: str | None = None
+    session: str | None = None
+    files: DwiFiles | None = None
+    bundles: dict[str, Path] = field(default_factory=dict)
+    failed_bundles: dict[str, str] = field(default_factory=dict)
+    tensors: TensorFile | None = None
+    longitudinal: bool = False
+
+    @property
+    def time_point(self) -> str | None:
+        """The name that a longitudinal FreeSurfer scan had before it got its base's."""
+        return self.session if self.id == f"{self.session}.long.{self.person}" else None
+
+
+def scan_named(name: str, session: str = "") -> Scan:
+    """A scan with the person and session that its name gives, or ``name``'s scan in ``session``."""
+    time_point, _, base = name.partition(".long.")
+    if base:
+        return Scan(name, base, time_point)
+    if match := re.fullmatch(r"(?i)(.+?)[_/-]ses-(.+)", name):
+        return Scan(name, match[1], match[2])
+    if label := re.sub(r"(?i)^ses-", "", session):
+        return Scan(f"{name}_ses-{label}", name, label)
+    return Scan(name)

@@ -1,0 +1,1 @@
+"""Read the along-tract profiles that other programs have made."""

@@ -1,0 +1,193 @@
+"""Profile tables from AFQ, pyAFQ and TractSeg, as rows of one scan, bundle and node."""
+
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dmri_dcnn.diffusion.scalars import Array
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.datasets.participants import SESSION_NAMES
+from dmri_dcnn.io.datasets.scans import Scan, scan_named
+from dmri_dcnn.io.formats.folders import entities
+from dmri_dcnn.io.formats.tables import columns_by_role, plain, read_table, without_missing
+from dmri_dcnn.io.formats.text import read_bytes
+from dmri_dcnn.listing import listing
+
+COMPONENTS = ("dxx", "dxy", "dyy", "dxz", "dyz", "dzz")
+MEASURES = ("fa", "md", "ad", "rd")
+
+Rows = tuple[list[Scan], pd.DataFrame]
+"""The scans, and a table of ``scan``, ``bundle``, ``node`` and whichever numbers there are."""
+
+_KEYS = {
+    "subject": ("subjectid", "participantid", "subject", "participant"),
+    "bundle": ("tractid", "bundle", "tract"),
+    "node": ("nodeid", "node"),
+    "session": SESSION_NAMES,
+}
+_NUMBERS = {
+    **{name: (name, f"dti{name}", f"dki{name}") for name in MEASURES},
+    **{name: (name,) for name in (*COMPONENTS, "x", "y", "z", "measured")},
+}
+_TRACTSEG_BUNDLE = (
+    r"(af|atr|cg|cst|fpt|fx|icp|ifo|ilf|mlf|or|popt|scp|str|uf|slf_?i+|s?t_?[a-z]{3,5})"
+    r"_?(left|right)|cc_?[1-7]"
+)
+
+log = logging.getLogger(__name__)
+
+
+def numbers_in(cells: pd.Series, path: Path) -> Array:
+    try:
+        return np.array([float(cell or "nan") for cell in np.asarray(cells, dtype=object)])
+    except ValueError:
+        # No profile holds thousands, so here every comma is a decimal mark.
+        values = without_missing(cells).str.replace(",", ".").str.replace("\u2212", "-")
+    numbers = pd.to_numeric(values, errors="coerce")
+    if (wrong := numbers.isna() & values.notna()).any():
+        raise InputError(
+            f"{path}: column '{cells.name}' holds '{cells[wrong].iloc[0]}' in data row "
+            f"{wrong.idxmax() + 1}. Write a number, or leave the cell empty."
+        )
+    return numbers.to_numpy(float)
+
+
+def stack_columns(cells: pd.DataFrame, path: Path, key: str, measure: str) -> pd.DataFrame:
+    """Rows of ``key``, ``node`` and ``measure``, from a table with one row per node."""
+    wide = pd.DataFrame({name: numbers_in(cells[name], path) for name in cells})
+    return wide.rename_axis("node").reset_index().melt("node", var_name=key, value_name=measure)
+
+
+def _owner(path: Path, root: Path, name: str) -> Scan:
+    """Whose file it is: by its BIDS labels, else by its top folder, else by ``name``."""
+    relative = path.relative_to(root)
+    labels = entities(relative)
+    unlabelled = relative.parts[0] if len(relative.parts) > 1 else name
+    subject = f"sub-{labels['sub']}" if "sub" in labels else unlabelled
+    if not subject:
+        raise InputError(f"{path} does not say whose it is. Put it in a folder named by its ID.")
+    return scan_named(subject, labels.get("ses", ""))
+
+
+def _read_long(path: Path, keys: Sequence[str]) -> pd.DataFrame:
+    """The keys under our names, and every column of numbers that we know under its plain name."""
+    cells = read_table(
+        path,
+        lambda row: all(not {*_KEYS[key]}.isdisjoint(row) for key in keys),
+        f"the columns {', '.join(_KEYS[key][0].replace('id', 'ID') for key in keys)}",
+    )
+    table = pd.DataFrame({key: cells[own] for key, own in columns_by_role(cells, _KEYS).items()})
+    table["node"] = numbers_in(table["node"], path)
+    if (blank := (table[list(keys)] == "").any(axis=1) | ~np.isfinite(table["node"])).any():
+        raise InputError(
+            f"{path}: data row {blank.idxmax() + 1} lacks its subject, tract or node. Fill it in."
+        )
+    known = {alias for aliases in _NUMBERS.values() for alias in aliases}
+    for name in cells:
+        if plain(name) in known:
+            if plain(name) in table:
+                raise InputError(f"{path} has two columns for '{name}'. Rename one.")
+            table[plain(name)] = numbers_in(cells[name], path)
+    return table
+
+
+def _under_our_names(table: pd.DataFrame) -> pd.DataFrame:
+    """Chosen once for the cohort, so that one scan's DKI is never compared with another's DTI."""
+    filled = [name for name in table if name in COMPONENTS or table[name].notna().any()]
+    numbers = {role: table[name] for role, name in columns_by_role(filled, _NUMBERS).items()}
+    return table[["scan", "bundle", "node"]].assign(**numbers)
+
+
+def read_group_table(path: Path) -> Rows:
+    """One long table of every scan, such as nodes.csv or tract_profiles.csv."""
+    table = _read_long(path, ("subject", "bundle", "node"))
+    if "session" not in table or table["session"].nunique() == 1:
+        table["session"] = ""
+    table["session"] = without_missing(table["session"]).fillna("")
+    visits = table[["subject", "session"]].drop_duplicates()
+    scans = [scan_named(*visit) for visit in visits.itertuples(index=False)]
+    table = table.merge(visits.assign(scan=[scan.id for scan in scans]), how="left")
+    return scans, _under_our_names(table)
+
+
+def _require_alike(tables: dict[Path, pd.DataFrame], owners: dict[Path, str]) -> None:
+    """Files made with different numbers of nodes cannot be matched by node."""
+    counts = {path: table["node"].nunique() for path, table in tables.items()}
+    first = next(iter(counts))
+    seen: dict[str, Path] = {}
+    for path, count in counts.items():
+        if count != counts[first]:
+            raise InputError(
+                f"{path} has {count} nodes, but {first} has {counts[first]}. Make every profile "
+                f"with the same number."
+            )
+        if (other := seen.setdefault(owners[path], path)) != path:
+            raise InputError(
+                f"Both {other} and {path} hold the profiles of {owners[path]}. Keep one, or if "
+                f"they are two visits, put them in folders such as sub-01/ses-1 and sub-01/ses-2."
+            )
+
+
+def is_pyafq_table(path: Path) -> bool:
+    return bool(re.fullmatch(r"sub-.*profiles(_\w+)?\.csv", path.name))
+
+
+def read_pyafq_tables(root: Path, files: Sequence[Path]) -> Rows:
+    """pyAFQ's tables of one scan each."""
+    scans = {path: _owner(path, root, "") for path in files}
+    tables = {
+        path: _read_long(path, ("bundle", "node")).assign(scan=scan.id)
+        for path, scan in scans.items()
+    }
+    _require_alike(tables, {path: scan.id for path, scan in scans.items()})
+    return list(scans.values()), _under_our_names(pd.concat(tables.values(), ignore_index=True))
+
+
+def is_tractseg_table(path: Path) -> bool:
+    if path.suffix.lower() != ".csv":
+        return False
+    return "tractometry" in path.name.casefold() or bool(
+        re.match(rf"(?i)\W*({_TRACTSEG_BUNDLE})\b".encode(), read_bytes(path))
+    )
+
+
+def _tractseg_name(path: Path) -> tuple[str, str | None]:
+    """What is left of the file's name for an ID, and the measure that it ends in."""
+    name = re.sub(r"(?i)[_.-]?tractometry", "", path.stem).strip("_.-")
+    if match := re.fullmatch(rf"(?i)(?:(.*)[_.-])?({'|'.join(MEASURES)})", name):
+        return match[1] or "", match[2].lower()
+    return name, None
+
+
+def read_tractseg_tables(root: Path, files: Sequence[Path]) -> Rows:
+    """TractSeg's tables of one scan and one measure each, with a column per bundle."""
+    names = {path: _tractseg_name(path) for path in files}
+    measures = {path: measure for path, (_, measure) in names.items() if measure}
+    if unnamed := [path for path in files if path not in measures]:
+        if "fa" in measures.values():
+            log.warning("Not read, for naming no measure: %s.", listing([*map(str, unnamed)], 3))
+        else:
+            log.warning("Tables such as %s name no measure, and are taken to hold FA.", unnamed[0])
+            measures |= dict.fromkeys(unnamed, "fa")
+    scans = {path: _owner(path, root, names[path][0]) for path in measures}
+    tables = {}
+    for path, measure in measures.items():
+        cells = read_table(
+            path,
+            lambda row: any(re.fullmatch(_TRACTSEG_BUNDLE, name) for name in row),
+            "TractSeg's bundle names, such as CST_left",
+        )
+        tables[path] = stack_columns(cells, path, "bundle", measure).assign(scan=scans[path].id)
+    _require_alike(
+        tables, {path: f"{scans[path].id} ({measures[path].upper()})" for path in tables}
+    )
+    return list(scans.values()), side_by_side(list(tables.values()))
+
+
+def side_by_side(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """One row per scan, bundle and node, from tables that hold one measure each."""
+    return pd.concat(tables).groupby(["scan", "bundle", "node"], as_index=False).first()

@@ -1,0 +1,185 @@
+"""From a study and a diagnosis to a folder that says how well it can be predicted."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.store.evaluations import write_evaluation
+from dmri_dcnn.io.store.models import Arrays
+from dmri_dcnn.io.store.provenance import fingerprints, key_of
+from dmri_dcnn.io.store.study import Study
+from dmri_dcnn.listing import listing
+from dmri_dcnn.pipelines.classify import performance
+from dmri_dcnn.pipelines.classify.datasets import Source, open_source
+from dmri_dcnn.pipelines.classify.fold import Learner
+from dmri_dcnn.pipelines.classify.held_out import (
+    MAJORITY,
+    SITE_ONLY,
+    baseline_predictions,
+    network_predictions,
+)
+from dmri_dcnn.pipelines.classify.labels import NO_SITE, Task, make_task
+from dmri_dcnn.pipelines.study.naming import results_folder
+from dmri_dcnn.report.performance import confusion_matrices, contribution_bars, roc_curves
+from dmri_dcnn.settings import SCAN_MODELS, SplitSettings, Target, TrainSettings
+from dmri_dcnn.stats import splits
+from dmri_dcnn.stats.metrics import Round
+from dmri_dcnn.stats.splits import Split
+from dmri_dcnn.training.devices import resolve_device
+
+_HOLD_OUTS = 5
+_LEAST_WITHIN_SITES = 0.2
+
+log = logging.getLogger(__name__)
+
+
+def plan(task: Task, settings: SplitSettings, seed: int) -> list[list[Split]]:
+    """The splits of each round. More repeats leave the earlier rounds as they are."""
+    if settings.scheme == "site" and len(task.site_names) < 2:
+        raise InputError("--scheme site needs a column of two or more sites. Name it with --site.")
+    if settings.scheme == "site" and NO_SITE in task.site_names:
+        unknown = task.named(np.flatnonzero(task.sites == task.site_names.index(NO_SITE)))
+        raise InputError(
+            f"Column '{task.target.site}' is empty for {listing(unknown)}, so their site could not "
+            f"be left out. Fill it in, or exclude them."
+        )
+    rounds = []
+    for number in range(settings.repeats or (_HOLD_OUTS if settings.scheme == "holdout" else 1)):
+        rng = np.random.default_rng((seed, 2, number))
+        if settings.scheme == "holdout":
+            own = [splits.hold_out(task.labels, task.people, settings.test_share, rng)]
+        elif settings.scheme == "cv":
+            own = splits.cross_validation(task.labels, task.people, settings.folds, rng)
+        else:
+            own = splits.leave_one_site_out(task.sites, task.people)
+        for split in own:
+            where, fix = "in a training set", "Test fewer subjects at a time."
+            if settings.scheme == "site":
+                where = f"outside site '{task.site_names[task.sites[split.test[0]]]}'"
+                fix = "That diagnosis cannot be told from that site; choose others with --levels."
+            task.require_every_level(split.train, where, fix)
+        tested = np.concatenate([split.test for split in own])
+        task.require_every_level(tested, "in a test set", "Use --scheme cv.")
+        rounds.append(own)
+    return rounds
+
+
+def _shuffled(task: Task, seed: int) -> Task:
+    if splits.share_within_sites(task.labels, task.sites) < _LEAST_WITHIN_SITES:
+        raise InputError(
+            f"'{task.target.site}' all but determines '{task.target.group}', so shuffling within "
+            f"its levels would change next to nothing. Pass --site none to shuffle across them."
+        )
+    labels = splits.shuffled(task.labels, task.people, task.sites, np.random.default_rng((seed, 3)))
+    within = f" within '{task.target.site}'" if task.site_names else ""
+    changed = 100 * np.mean(labels != task.labels)
+    log.warning("The labels are shuffled%s, which changes %.0f%% of them.", within, changed)
+    return replace(task, labels=labels)
+
+
+def _by_round(planned: list[list[Split]], by_split: Sequence[np.ndarray]) -> list[np.ndarray]:
+    remaining = iter(by_split)
+    return [np.concatenate([next(remaining) for _ in own]) for own in planned]
+
+
+def _by_bundle(found: Sequence[tuple[Arrays, list[str]]]) -> tuple[list[str], list[np.ndarray]]:
+    """A bundle that a training set all but lacked contributes nothing there."""
+    bundles = list(dict.fromkeys(name for _, read in found for name in read))
+    placed = [np.equal.outer(bundles, read) @ own["contributions"] for own, read in found]
+    return bundles, placed
+
+
+def _warn_of_sites(task: Task, metrics: pd.DataFrame) -> None:
+    for row in metrics[(metrics["model"] == SITE_ONLY) & (metrics["auc_low"] > 0.5)].itertuples():
+        log.warning(
+            "'%s' alone predicts '%s' with an AUC of %.2f, so a network may be recognising the "
+            "scanner. Compare with --scheme site, and with --shuffle-labels.",
+            task.target.site,
+            task.target.group,
+            row.auc,
+        )
+
+
+def evaluate(
+    study: Study,
+    target: Target,
+    models: Sequence[str],
+    settings: TrainSettings,
+    scheme: SplitSettings,
+    *,
+    out: Path | None,
+    device: str,
+    jobs: int | None,
+    force: bool = False,
+) -> tuple[pd.DataFrame, Source]:
+    """All ``models`` read the same data, and get the same splits. Returns the table of metrics."""
+    resolve_device(device)
+    source = open_source(study, settings, jobs)
+    task = make_task(study, source, target)
+    if scheme.shuffle_labels:
+        task = _shuffled(task, settings.seed)
+    planned = plan(task, scheme, settings.seed)
+    learners = [
+        Learner(source, task, replace(settings, model=model, seed=seed), split, device)
+        for model in models
+        for seed, own in enumerate(planned, settings.seed)
+        for split in own
+    ]
+    found = network_predictions(study, learners, jobs, force=force)
+    every = list(chain(*planned))
+    by_model = {name: found[k * len(every) :][: len(every)] for k, name in enumerate(models)}
+    predicted = {name: [one["probabilities"] for one, _ in own] for name, own in by_model.items()}
+    predicted |= baseline_predictions(study, source, task, every, jobs)
+    tested = _by_round(planned, [split.test for split in every])
+    rounds = {
+        name: list(map(Round, tested, _by_round(planned, own))) for name, own in predicted.items()
+    }
+
+    tables = {
+        "metrics": performance.metrics_table(task, rounds, splits.reciprocity(every)),
+        "predictions": performance.predictions_table(task, rounds),
+        "confusion": performance.confusion_table(task, rounds),
+    }
+    drawn = {name: own for name, own in rounds.items() if name != MAJORITY}
+    pictures = [draw(task.levels, task.labels, drawn) for draw in (roc_curves, confusion_matrices)]
+    if task.site_names:
+        tables["sites"] = performance.sites_table(task, rounds)
+    if settings.reads_bundles:
+        contributions = {}
+        for name, own in by_model.items():
+            bundles, parts = _by_bundle(own)
+            contributions[name] = performance.contributions_table(
+                task, bundles, rounds[name], _by_round(planned, parts)
+            )
+        tables["contributions"] = pd.concat(contributions, names=["model"]).reset_index(level=0)
+        pictures.append(contribution_bars(contributions))
+        leading = contributions[models[0]].head(3)
+        shares = (f"{row.bundle} ({row.share:.0%})" for row in leading.itertuples())
+        log.info("The largest contributions to %s: %s.", models[0], ", ".join(shares))
+
+    name = "ablation" if tuple(models) == SCAN_MODELS else "+".join(models)
+    chosen = asdict(task.target) | asdict(settings) | asdict(scheme) | {"model": list(models)}
+    words = [task.target.group, name, *(f"{key}-{own}" for key, own in source.preparation.items())]
+    out = out or results_folder(study, words, [target, settings, scheme], skip=("group", "model"))
+    write_evaluation(
+        out,
+        tables,
+        {f"{one.name}.{kind}": getattr(one, kind) for one in pictures for kind in ("png", "pdf")},
+        chosen,
+        fingerprints({"participants": study.participants}),
+        seed=settings.seed,
+        levels=task.levels,
+        preparation=source.preparation,
+        data_key=key_of(source.key),
+        left_out=task.left_out,
+        captions={one.name: one.caption for one in pictures},
+    )
+    _warn_of_sites(task, tables["metrics"])
+    log.info("Results are in %s.", out)
+    return tables["metrics"], source

@@ -1,0 +1,117 @@
+"""Train one network on one split, with checkpoints."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from dmri_dcnn.io.store.models import Arrays, read_groups, write_groups
+from dmri_dcnn.io.store.provenance import key_of
+from dmri_dcnn.models.classifier import Classifier
+from dmri_dcnn.pipelines.classify.datasets import Inputs, Source, build_network
+from dmri_dcnn.pipelines.classify.labels import Task
+from dmri_dcnn.settings import TrainSettings
+from dmri_dcnn.stats.design import Indices
+from dmri_dcnn.stats.splits import Split, hold_out
+from dmri_dcnn.training.classify import State, fit
+from dmri_dcnn.training.devices import resolve_device
+from dmri_dcnn.training.examples import Examples
+
+CHECKPOINT = "checkpoint.safetensors"
+SECONDS_BETWEEN_CHECKPOINTS = 5.0
+
+log = logging.getLogger(__name__)
+
+
+def as_arrays(state: State) -> Arrays:
+    return {name: tensor.detach().cpu().numpy() for name, tensor in state.items()}
+
+
+def as_state(arrays: Arrays) -> State:
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+@dataclass(frozen=True)
+class Trained:
+    """``examples`` are all of the task's scans; ``validation`` the rows that chose the epoch."""
+
+    network: Classifier
+    inputs: Inputs
+    examples: Examples
+    validation: Indices
+    history: np.ndarray
+
+
+@dataclass(frozen=True)
+class Learner:
+    source: Source
+    task: Task
+    settings: TrainSettings
+    split: Split
+    device: str
+
+    @property
+    def key(self) -> str:
+        """Equal for two learners exactly if they would learn the same."""
+        task = self.task
+        return key_of(
+            self.source.key,
+            asdict(self.settings),
+            task.scans,
+            task.levels,
+            task.person_of.to_dict(),
+            *(
+                own.tolist()
+                for own in (task.labels, task.people, self.split.train, self.split.test)
+            ),
+        )
+
+    def validation_split(self) -> Split:
+        """Within the training set."""
+        rows, task, settings = self.split.train, self.task, self.settings
+        rng = np.random.default_rng((settings.seed, 1))
+        inner = hold_out(task.labels[rows], task.people[rows], settings.validation, rng)
+        return Split(rows[inner.train], rows[inner.test])
+
+    def train(self, folder: Path, progress: Callable[[int, int], None] | None = None) -> Trained:
+        """Goes on from the checkpoint in ``folder``, if that is of this same training."""
+        task, settings, key = self.task, self.settings, self.key
+        # A bundle classifier's penalty keeps it from overfitting, so it can train on everyone.
+        stops_early = settings.validation and not settings.reads_bundles
+        inner = self.validation_split() if stops_early else Split(self.split.train, np.arange(0))
+        held_out = task.of_same_people(np.concatenate([self.split.test, inner.test]))
+        inputs = self.source.for_training(task.named(inner.train), held_out)
+        examples = inputs.examples(task.scans, task.labels, settings)
+        examples = replace(examples, device=resolve_device(self.device))
+        network = build_network(settings, inputs.preprocessing, len(task.levels))
+        wanted = {name: getattr(settings, name) for name in ("epochs", "batch_size", "rate")}
+        recipe = replace(network.recipe, **{name: own for name, own in wanted.items() if own})
+
+        earlier = read_groups(folder / CHECKPOINT).get(key)
+        if earlier:
+            log.info("Resuming after epoch %d.", len(earlier["history"]))
+        saved = time.monotonic()
+
+        def after_epoch(done: int, state: Callable[[], State]) -> None:
+            nonlocal saved
+            if time.monotonic() - saved >= SECONDS_BETWEEN_CHECKPOINTS:
+                write_groups(folder / CHECKPOINT, {key: as_arrays(state())})
+                saved = time.monotonic()
+            if progress:
+                progress(done, recipe.epochs)
+
+        history = fit(
+            network,
+            examples[inner.train],
+            examples[inner.test],
+            recipe=recipe,
+            mixup=settings.balance == "mixup",
+            seed=settings.seed,
+            resume=as_state(earlier) if earlier else None,
+            after_epoch=after_epoch,
+        )
+        return Trained(network, inputs, examples, inner.test, history)

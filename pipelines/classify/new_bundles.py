@@ -1,0 +1,155 @@
+"""A study's bundles for a stored model, which may have been trained on another study."""
+
+import logging
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import compress
+
+import numpy as np
+import torch
+
+from dmri_dcnn.diffusion.alignment import align
+from dmri_dcnn.diffusion.protocols import same_shells
+from dmri_dcnn.diffusion.sequences import BundleSequences
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.inference.embedding import Embedding, contents
+from dmri_dcnn.io.store.footprints import read_centres
+from dmri_dcnn.io.store.provenance import Record, key_of
+from dmri_dcnn.io.store.study import Study
+from dmri_dcnn.listing import listing, log_failures
+from dmri_dcnn.pipelines.classify.bundle_dataset import LINE, BundleSource
+from dmri_dcnn.pipelines.execution.environment import one_thread_each
+from dmri_dcnn.pipelines.sequences.prepare import prepare, update_fits, working_on
+from dmri_dcnn.pipelines.sequences.sample import Sampler
+from dmri_dcnn.pipelines.sequences.trace import footprints_file, trace_study
+from dmri_dcnn.pipelines.study.cohort import open_cohort
+
+_CLEARLY_CLOSER = 0.6
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class NewBundles:
+    """``inputs`` has a row for each of ``scans``, as `Embedding.examples` gives them."""
+
+    scans: list[str]
+    inputs: torch.Tensor
+    failures: dict[str, str]
+
+
+def _shared_bundles(embedding: Embedding, present: Collection[str]) -> list[str]:
+    names = [name for name in embedding.bundles if name in present]
+    if not names:
+        raise InputError(
+            f"The model reads {listing(embedding.bundles)}, but the study has only "
+            f"{listing(list(present))}."
+        )
+    if absent := [name for name in embedding.bundles if name not in names]:
+        log.warning("The model reads bundles that the study lacks: %s.", listing(absent))
+    return names
+
+
+def _turned(bundle: BundleSequences, count: int) -> BundleSequences:
+    return replace(bundle, nodes=count - 1 - bundle.nodes[::-1], points=bundle.points[:, ::-1])
+
+
+def _from_tables(study: Study, embedding: Embedding, jobs: int | None) -> NewBundles:
+    prepared = prepare(study, "tensor", jobs)
+    source = BundleSource(prepared, _shared_bundles(embedding, prepared.cohort.bundles))
+    expected, counts = embedding.description["contents"], prepared.record["table_nodes"]
+    for bundle in source:
+        if contents(bundle) != expected:
+            raise InputError(
+                f"The model was trained on {expected}, but {bundle.name} holds {contents(bundle)}."
+            )
+        ours, theirs = counts[bundle.name], embedding.description["table_nodes"][bundle.name]
+        if ours != theirs:
+            raise InputError(
+                f"{bundle.name} has {ours} nodes, but the model's had {theirs}. Make the profiles "
+                f"as the training set's were made, with a row for every node."
+            )
+    scans = [scan.id for scan in prepared.cohort.scans]
+    inputs = embedding.examples(source, scans)
+    turned = embedding.examples((_turned(own, counts[own.name]) for own in source), scans)
+    # By bundle, the distance of the new scans' mean from the template.
+    forwards, backwards = (own.nanmean(0).norm(dim=(1, 2)) for own in (inputs, turned))
+    for name in compress(embedding.bundles, backwards < _CLEARLY_CLOSER * forwards):
+        raise InputError(
+            f"{name} is far more like the model's when read from its other end. Number its nodes "
+            f"in the direction of the training set's."
+        )
+    return NewBundles(scans, inputs, {})
+
+
+def _unlike_training(fit: Record, frame: Record) -> str | None:
+    """Diffusivities and the sharpness of ODFs both depend on b."""
+    shells, known = fit.get("shells_used"), [own for own in frame["shells"] if own]
+    if shells and known and not any(same_shells(shells, own) for own in known):
+        ours, theirs = (", ".join(map(str, own)) for own in (shells, known[0]))
+        return (
+            f"It was fitted to b = {ours}, but the model's scans to b = {theirs}. Use the same "
+            f"shells (see fit-tensors --max-b), or train on scans of this protocol."
+        )
+    if fit.get("order") != frame["odf_order"]:
+        return (
+            f"Its ODFs are of order {fit['order']}, but the model's of order {frame['odf_order']}. "
+            f"Train on scans with as many directions."
+        )
+    return None
+
+
+def _without_gaps(bundles: Iterable[BundleSequences]) -> Iterator[BundleSequences]:
+    """Each bundle in parts whose scans lack the same nodes, so that no scan fills another's."""
+    for bundle in (own for own in bundles if own.scans):
+        measured = np.isfinite(bundle.points).reshape(*bundle.points.shape[:2], -1).all(2)
+        for kept in np.unique(measured, axis=0):
+            part = bundle.select(np.flatnonzero((measured == kept).all(1)))
+            yield replace(part, nodes=part.nodes[kept], points=part.points[:, kept], fa=None)
+
+
+def _from_scans(study: Study, data: str, embedding: Embedding, jobs: int | None) -> NewBundles:
+    """Each scan is turned into the training cohort's frame, and sampled at its nodes."""
+    cohort, frame = open_cohort(study), embedding.description["frame"]
+    names = _shared_bundles(embedding, cohort.bundles)
+    lines = {name: embedding.arrays[LINE + name] for name in frame["nodes"]}
+    with one_thread_each(), working_on(study, data):
+        fitted = update_fits(study, cohort, data, jobs)
+        fits = fitted.records.items()
+        unlike = {scan: reason for scan, fit in fits if (reason := _unlike_training(fit, frame))}
+        log_failures(unlike)
+        failures = fitted.failures | unlike
+        traced = trace_study(study, [own for own in cohort.scans if own.id not in failures], jobs)
+        log_failures(traced.failures)
+        centres = {}
+        for scan in traced.records:
+            own = read_centres(footprints_file(study, scan))
+            if own.keys() & {*names}:
+                centres[scan] = {name: line for name, line in own.items() if name in lines}
+        nodes = {name: frame["nodes"][name] for name in names}
+        stage = f"predictions/{key_of(data, nodes, lines[names[0]].tolist())[:12]}"
+        sampler = Sampler(study, data, stage, nodes)
+        sampled = sampler.run(align(centres, lines)[0], jobs) if centres else {}
+        scans = [scan.id for scan in cohort.scans]
+        bundles = _without_gaps(sampler.read(name, sampled) for name in names)
+        return NewBundles(scans, embedding.examples(bundles, scans), failures | traced.failures)
+
+
+def bundles_for(study: Study, data: str, embedding: Embedding, jobs: int | None) -> NewBundles:
+    """Raises `InputError` unless the study's nodes can be made to mean what the model's do."""
+    from_tables = embedding.description["frame"] is None
+    if from_tables != (study.kind == "profiles"):
+        kinds = ("profile tables", "scans")[:: 1 if from_tables else -1]
+        raise InputError(
+            f"The model was trained on {kinds[0]}, and this is a study of {kinds[1]}, whose nodes "
+            f"and axes may differ. Make both studies from the same kind of input."
+        )
+    if from_tables:
+        return _from_tables(study, embedding, jobs)
+    return _from_scans(study, data, embedding, jobs)
+
+
+def strangeness(embedding: Embedding, examples: torch.Tensor) -> np.ndarray:
+    """Distances (scans, bundles) from the template, over the training scans'; NaN if absent."""
+    spreads = [embedding.arrays[f"{number}.spread"] for number in range(len(embedding.bundles))]
+    return examples.norm(dim=-1).mean(-1).numpy() / spreads

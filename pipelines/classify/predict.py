@@ -1,0 +1,212 @@
+"""Apply a stored model to the scans of a study, or to one raw scan."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.inference.embedding import Embedding
+from dmri_dcnn.io.formats.dwi import DwiFiles
+from dmri_dcnn.io.formats.tables import find_column, write_table
+from dmri_dcnn.io.store.models import DESCRIPTION, Arrays, read_model
+from dmri_dcnn.io.store.ownership import new_outputs
+from dmri_dcnn.io.store.provenance import Record, fingerprints, key_of
+from dmri_dcnn.io.store.study import Study
+from dmri_dcnn.listing import listing, log_failures
+from dmri_dcnn.models.classifier import Classifier
+from dmri_dcnn.pipelines.classify.bundle_dataset import as_examples
+from dmri_dcnn.pipelines.classify.datasets import build_network
+from dmri_dcnn.pipelines.classify.fold import as_state
+from dmri_dcnn.pipelines.classify.held_out import outputs
+from dmri_dcnn.pipelines.classify.new_bundles import bundles_for, strangeness
+from dmri_dcnn.pipelines.classify.performance import probability_table
+from dmri_dcnn.pipelines.execution.job import Job, run_stage
+from dmri_dcnn.pipelines.study.cohort import open_cohort
+from dmri_dcnn.pipelines.study.remembered import recall
+from dmri_dcnn.settings import ResampleSettings, TrainSettings
+from dmri_dcnn.training.devices import resolve_device, workers_for
+from dmri_dcnn.training.examples import Examples
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Model:
+    record: Record
+    settings: TrainSettings
+    preprocessing: tuple[Record, Arrays]
+    network: Classifier
+
+
+@dataclass(frozen=True)
+class NewScan:
+    """``site`` is for a model that harmonises; ``transform`` for one given its registrations."""
+
+    files: DwiFiles
+    site: str | None = None
+    transform: Path | None = None
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """``table`` has a row for every scan, with n/a for ``failures``."""
+
+    table: pd.DataFrame
+    failures: dict[str, str]
+    contributions: pd.DataFrame | None = None
+
+
+def load_model(path: Path) -> Model:
+    record, arrays = read_model(path)
+    try:
+        settings = TrainSettings(**record["settings"])
+        preprocessing = record["preprocessing"], arrays["preprocessing"]
+        network = build_network(settings, preprocessing, len(record["levels"]))
+        network.load_state_dict(as_state(arrays["network"]))
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"The {DESCRIPTION} of {path} does not describe its weights. Copy the model again."
+        ) from error
+    return Model(record, settings, preprocessing, network)
+
+
+def _table(model: Model, scans: list[str], found: Mapping[str, np.ndarray]) -> pd.DataFrame:
+    levels = model.record["levels"]
+    rows = np.array([found.get(scan, np.full(len(levels), np.nan)) for scan in scans])
+    return pd.DataFrame({"participant_id": scans}).join(probability_table(levels, rows))
+
+
+def _classify_scan(model: Model, scan: NewScan, device: str) -> np.ndarray:
+    from dmri_dcnn.pipelines.raw_scans.signals import (
+        preprocess_new,  # DIPY's registration is slow to import
+    )
+
+    signal = preprocess_new(*model.preprocessing, scan.files, scan.site, scan.transform)
+    examples = Examples.in_memory(torch.from_numpy(signal[None]).to(resolve_device(device)), [0])
+    return outputs(model.network.to(examples.device), examples)["probabilities"][0]
+
+
+def predict_scan(model: Model, scan: NewScan, name: str, device: str) -> Predictions:
+    if model.settings.reads_bundles:
+        raise InputError(
+            f"This is a {model.settings.model} model, which reads bundles and not a raw scan. "
+            f"Start a study of the new scans with init, and run predict there."
+        )
+    return Predictions(_table(model, [name], {name: _classify_scan(model, scan, device)}), {})
+
+
+def _scan_job(model: Model, scan: NewScan | None, device: str, _out: Path) -> Record:
+    if scan is None:
+        raise InputError("The model reads raw scans, and this one has no dwi.")
+    torch.set_num_threads(1)
+    return {"probabilities": _classify_scan(model, scan, device).tolist()}
+
+
+def _given_transforms(model: Model, study: Study, jobs: int | None) -> dict[str, Path]:
+    """The study's own registrations, if they lead to the model's template."""
+    from dmri_dcnn.pipelines.raw_scans.resample_study import STAGE, transform_of, update_resampling
+
+    settings = recall(study, STAGE, ResampleSettings)
+    if not (settings and settings.transform):
+        return {}
+    resampled, (description, arrays) = update_resampling(study, jobs), model.preprocessing
+    same = key_of(resampled.space.description) == key_of(description["space"])
+    if not (same and np.array_equal(resampled.space.template.values, arrays["template"])):
+        return {}
+    return {scan: transform_of(study, settings.transform, scan) for scan in resampled.records}
+
+
+def _predict_scans(model: Model, study: Study, device: str, jobs: int | None) -> Predictions:
+    if study.kind == "profiles":
+        raise InputError(f"{model.settings.model} reads raw scans, and this study has only tables.")
+    cohort, description = open_cohort(study), model.preprocessing[0]
+    table, sites = cohort.participants.table, {}
+    if column := description["site_column"]:
+        sites = table[find_column(column, table, study.participants)].dropna().to_dict()
+    transforms = _given_transforms(model, study, jobs)
+    weights, work = model.record["weights_sha256"], {}
+    for scan in cohort.scans:
+        transform = transforms.get(scan.id)
+        new = NewScan(scan.files, sites.get(scan.id), transform) if scan.files else None
+        work[scan.id] = Job(
+            study.scan_folder(f"predictions/{weights[:12]}", scan.id),
+            {"model": [weights, description], "site": sites.get(scan.id)}
+            | (scan.files.options if scan.files else {}),
+            (scan.files.paths if scan.files else {})
+            | ({"transform": transform} if transform else {}),
+            partial(_scan_job, model, new, device),
+        )
+    outcome = run_stage("Classifying", work, workers_for(device, jobs))
+    found = {scan: record["probabilities"] for scan, record in outcome.records.items()}
+    log_failures(outcome.failures)
+    return Predictions(_table(model, list(work), found), outcome.failures)
+
+
+def _predict_bundles(model: Model, study: Study, device: str, jobs: int | None) -> Predictions:
+    embedding, levels = Embedding(*model.preprocessing), model.record["levels"]
+    source = bundles_for(study, model.settings.data, embedding, jobs)
+    everyone, distances = source.scans, strangeness(embedding, source.inputs)
+    examples = as_examples(source.inputs, np.zeros(len(everyone), int), model.settings)
+    present = np.isfinite(distances)
+    rows = np.flatnonzero(present.any(1))
+    if not len(rows):
+        raise InputError(f"No usable scan has any of the model's {listing(embedding.bundles)}.")
+    scans = [everyone[row] for row in rows]
+    if lacking := sorted({*everyone} - {*scans, *source.failures}):
+        log.warning("Without any of the model's bundles, so not classified: %s.", listing(lacking))
+    if strange := [
+        s for s, own in zip(scans, distances[rows], strict=True) if np.nanmedian(own) > 3
+    ]:
+        log.warning(
+            "Over three times as far from the template as the training scans, so check their "
+            "processing before you trust their predictions: %s.",
+            listing(strange),
+        )
+    examples = replace(examples[rows], device=resolve_device(device))
+    found = outputs(model.network.to(examples.device), examples)
+    parts = np.where(present[rows, :, None], found["contributions"], np.nan)
+    index = pd.MultiIndex.from_product(
+        [scans, embedding.bundles], names=["participant_id", "bundle"]
+    )
+    contributions = pd.DataFrame(
+        parts.reshape(len(index), -1), index, [f"logit_{level}" for level in levels]
+    )
+    table = _table(model, everyone, dict(zip(scans, found["probabilities"], strict=True)))
+    table["bundles"] = present.sum(1)
+    return Predictions(table, source.failures, contributions.reset_index())
+
+
+def predict_study(model: Model, study: Study, device: str, jobs: int | None) -> Predictions:
+    resolve_device(device)
+    classify = _predict_bundles if model.settings.reads_bundles else _predict_scans
+    found = classify(model, study, device, jobs)
+    if found.table.iloc[:, 2].isna().all():
+        raise InputError("No scan could be classified.")
+    if seen := found.table["participant_id"].isin(model.record["trained_on"]).sum():
+        log.warning(
+            "%d scan(s) have the IDs of scans that the model was trained on. If they are those, "
+            "their predictions say nothing of its accuracy; evaluate measures that.",
+            seen,
+        )
+    return found
+
+
+def write_predictions(
+    out: Path, model: Model, found: Predictions, inputs: Mapping[str, Path]
+) -> None:
+    """The table, its sidecar, and for a bundle classifier each bundle's part of the logits."""
+    tables, sidecar = {out.name: found.table}, f"{out.name}.json"
+    if found.contributions is not None:
+        tables[f"{out.stem}_contributions{out.suffix}"] = found.contributions
+    options = {"weights_sha256": model.record["weights_sha256"], "model": model.settings.model}
+    with new_outputs(
+        out.parent, sidecar, list(tables), options, fingerprints(inputs), failures=found.failures
+    ) as draft:
+        for name, table in tables.items():
+            write_table(draft / name, table)

@@ -1,0 +1,1 @@
+"""Run jobs on cores, in shards or through Slurm, and keep their results."""

@@ -1,0 +1,1 @@
+"""Resample and harmonise raw scans for the classifiers."""

@@ -1,0 +1,151 @@
+"""Learn each site's scale maps from reference scans, and show what they do."""
+
+import logging
+from collections.abc import Collection
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dmri_dcnn.diffusion.rish import learn_scales, site_means
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.formats.images import write_image
+from dmri_dcnn.io.formats.tables import write_table
+from dmri_dcnn.io.store.provenance import Record, key_of
+from dmri_dcnn.io.store.signals import read_signal
+from dmri_dcnn.io.store.study import Study
+from dmri_dcnn.listing import listing
+from dmri_dcnn.pipelines.execution.job import RECORD, Job
+from dmri_dcnn.pipelines.raw_scans.references import References, choose_references
+from dmri_dcnn.pipelines.raw_scans.resample_study import Resampled
+from dmri_dcnn.pipelines.study.remembered import recall, remember
+from dmri_dcnn.settings import HarmonizeSettings
+from dmri_dcnn.stats.columns import AGE
+
+STAGE, SCALES, SUMMARY = "harmonization", "scales.nii.gz", "summary.tsv"
+_ADVISED = 16
+_MOST_YEARS_APART = 5
+
+log = logging.getLogger(__name__)
+
+
+def _references(resampled: Resampled, settings: HarmonizeSettings) -> References:
+    return choose_references(resampled.study, resampled.cohort, list(resampled.records), settings)
+
+
+def remembered_references(resampled: Resampled) -> References | None:
+    """None unless harmonisation is switched on."""
+    folder = resampled.study.folder / STAGE
+    if settings := recall(resampled.study, STAGE, HarmonizeSettings):
+        return _references(resampled, settings) if settings.site else None
+    if (folder / SCALES).exists():
+        raise InputError(f"{folder} has lost its settings. Run 'dmri-dcnn harmonize' again.")
+    return None
+
+
+def content_key(resampled: Resampled, references: References | None) -> str:
+    keys = {scan: record["key"] for scan, record in resampled.records.items()}
+    return key_of(keys, references and asdict(references))
+
+
+def scales_without(
+    resampled: Resampled, references: References, held_out: Collection[str]
+) -> NDArray[np.float16]:
+    """Factors (sites, degrees, X, Y, Z), for which no held-out person's scan is read."""
+    paths = resampled.paths
+    sites = [
+        site_means((read_signal(paths[scan], "amplitudes") for scan in own) for own in people)
+        for people in references.by_site(held_out).values()
+    ]
+    return learn_scales(sites, resampled.space.template.spacing)
+
+
+def _summary(resampled: Resampled, references: References, scales: NDArray) -> pd.DataFrame:
+    """Each site's mean RISH features, for the references and for the other scans."""
+    rows = []
+    for scan, path in resampled.paths.items():
+        site, own = references.site_of[scan], read_signal(path, "amplitudes")
+        before = np.square(own.coefficients, dtype=float)
+        after = before * np.square(scales[references.sites.index(site)][:, own.mask], dtype=float)
+        role = "references" if scan in references.scans else "others"
+        for band, means in enumerate(zip(before.mean(1), after.mean(1), strict=True)):
+            rows.append((role, 2 * band, site, *means))
+    table = pd.DataFrame(rows, columns=["scans", "degree", "site", "before", "after"])
+    means = table.groupby(["scans", "degree", "site"]).agg(
+        n=("before", "size"), rish_before=("before", "mean"), rish_after=("after", "mean")
+    )
+    return means.reset_index()
+
+
+def _store(resampled: Resampled, references: References, out: Path) -> Record:
+    scales = scales_without(resampled, references, ())
+    volumes = scales.transpose(2, 3, 4, 1, 0).astype(np.float32)
+    write_image(out / SCALES, volumes, resampled.space.template.affine)
+    table = _summary(resampled, references, scales)
+    write_table(out / SUMMARY, table)
+    by_degree = table[table["scans"] == "references"].groupby("degree")[
+        ["rish_before", "rish_after"]
+    ]
+    spread = (by_degree.max() - by_degree.min()) / by_degree.mean()
+    return {
+        "sites": references.sites,
+        "references": references.scans,
+        "spread": spread.reset_index().to_numpy().tolist(),
+    }
+
+
+def _warn_of_ages(table: pd.DataFrame, references: References) -> None:
+    for name in filter(lambda name: AGE.search(name.lower()), table):
+        ages = pd.to_numeric(table.loc[references.scans, name], errors="coerce")
+        means = ages.groupby(references.site_of).mean()
+        if means.max() - means.min() > _MOST_YEARS_APART:
+            log.warning(
+                "The references' mean %s differs between sites (%s), which will pass for a site "
+                "effect. Name matched ones with --reference-ids.",
+                name,
+                listing([f"{mean:.0f} at {site}" for site, mean in means.items()]),
+            )
+
+
+def harmonize_study(resampled: Resampled, settings: HarmonizeSettings, *, force: bool) -> None:
+    """Check and remember the references. The maps written here are for the user to inspect."""
+    references, folder = _references(resampled, settings), resampled.study.folder / STAGE
+    options = asdict(settings) | {"signals": content_key(resampled, references)}
+    record = Job(folder, options, {}, partial(_store, resampled, references)).result(force=force)
+    remember(resampled.study, STAGE, settings)
+    counts = {site: len(people) for site, people in references.by_site().items()}
+    log.info(
+        "The references have '%s' in column '%s': %s.",
+        references.diagnosis,
+        settings.group,
+        listing([f"{count} at {site}" for site, count in counts.items()]),
+    )
+    if not (settings.reference or settings.reference_ids):
+        log.warning("That is the only diagnosis at every site. It must be alike in severity there.")
+    if few := [site for site, count in counts.items() if count < _ADVISED]:
+        log.warning(
+            "With under %d references, their own traits pass for the site's, at: %s.",
+            _ADVISED,
+            listing(few),
+        )
+    _warn_of_ages(resampled.cohort.participants.table, references)
+    for degree, before, after in record["spread"]:
+        log.info(
+            "Degree %d: the references' mean RISH differs between sites by %.1f%%, and by %.1f%% "
+            "afterwards.",
+            degree,
+            100 * before,
+            100 * after,
+        )
+    log.info("Maps and a summary are in %s. Training relearns them without its test scans.", folder)
+
+
+def switch_off(study: Study) -> None:
+    folder = study.folder / STAGE
+    remember(study, STAGE, HarmonizeSettings())
+    for name in (RECORD, SCALES, SUMMARY):
+        (folder / name).unlink(missing_ok=True)
+    log.info("Harmonisation is off.")

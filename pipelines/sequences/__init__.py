@@ -1,0 +1,1 @@
+"""From scans or profile tables to a study's sequences."""

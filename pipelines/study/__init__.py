@@ -1,0 +1,1 @@
+"""Start, open and check a study."""
