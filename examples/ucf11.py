@@ -30,12 +30,12 @@ CLIPS_AT_ONCE = 4
 
 def find_videos(folder):
     """Paths below ``folder``: CLASS/VIDEO, or CLASS/GROUP/VIDEO for clips of one recording."""
-    found = sorted(
+    paths = sorted(
         path.relative_to(folder)
         for path in folder.glob("*/**/*")
         if path.suffix.lower() in SUFFIXES and path.is_file()
     )
-    videos = [path for path in found if not any(part.startswith(".") for part in path.parts)]
+    videos = [path for path in paths if not any(part.startswith(".") for part in path.parts)]
     if len({path.parts[0] for path in videos}) < 2:
         raise InputError(
             f"{folder} needs a folder for each of two or more classes, with videos "
@@ -64,10 +64,10 @@ def folds_of(videos, labels, count, seed):
     """Training and test rows. Clips of one recording are alike, so they stay together."""
     groups = np.array([str(Path(*path.parts[:2])) for path in videos])
     for label in np.unique(labels):
-        if (own := len({*groups[labels == label]})) < count:
+        if (sources := len({*groups[labels == label]})) < count:
             name = videos[np.argmax(labels == label)].parts[0]
             raise InputError(
-                f"Class {name} has {own} separate recording(s), too few for {count} folds. "
+                f"Class {name} has {sources} separate recording(s), too few for {count} folds. "
                 f"Add videos, or pass fewer --folds."
             )
     splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)

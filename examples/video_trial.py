@@ -55,9 +55,9 @@ def trial(
 
 
 def summary(trials: list[Trial]) -> str:
-    accuracies = [one.accuracy for one in trials]
+    accuracies = [run.accuracy for run in trials]
     return (
         f"{trials[0].parameters} parameters, "
-        f"{np.median([one.seconds_per_epoch for one in trials]):.1f} s per epoch, "
-        f"accuracy {np.mean(accuracies):.3f} ({', '.join(f'{own:.4f}' for own in accuracies)})"
+        f"{np.median([run.seconds_per_epoch for run in trials]):.1f} s per epoch, "
+        f"accuracy {np.mean(accuracies):.3f} ({', '.join(f'{a:.4f}' for a in accuracies)})"
     )

@@ -71,17 +71,17 @@ def _fit(lines: list[Array], has: NDArray[np.bool_], template: Array) -> _Simila
     shapes, points = template - middles[:, None], template.shape[1]
     shape_spread = np.square(shapes).sum(2).mean(1)
     means, spread, products = (np.zeros((*has.shape, *more)) for more in ((3,), (), (3, 3)))
-    for index, (own, rows) in enumerate(zip(lines, has.T, strict=True)):
-        means[rows, index] = mean = np.full(points, 1 / points) @ own
-        spread[rows, index] = np.square(own - mean[:, None]).sum((1, 2)) / points
-        products[rows, index] = shapes[index].T @ own / points
+    for index, (line, rows) in enumerate(zip(lines, has.T, strict=True)):
+        means[rows, index] = mean = np.full(points, 1 / points) @ line
+        spread[rows, index] = np.square(line - mean[:, None]).sum((1, 2)) / points
+        products[rows, index] = shapes[index].T @ line / points
     weights = has.astype(float)
     for _ in range(6):
         shares = weights / weights.sum(1, keepdims=True)
         source, target = shares[:, None] @ means, shares[:, None] @ middles
-        ours, theirs = means - source, middles - target
-        crosses = products + theirs[..., None] * ours[..., None, :]
-        energies = spread + np.square(ours).sum(2), shape_spread + np.square(theirs).sum(2)
+        offsets, targets = means - source, middles - target
+        crosses = products + targets[..., None] * offsets[..., None, :]
+        energies = spread + np.square(offsets).sum(2), shape_spread + np.square(targets).sum(2)
         cross = np.einsum("sb,sbij->sij", shares, crosses)
         prior = _SCANNER_PRIOR * np.linalg.norm(cross, axis=(1, 2), keepdims=True) * np.eye(3)
         rotation = _nearest_rotation(cross + prior)
@@ -109,20 +109,20 @@ def align(
     has = np.array([[name in centres[scan] for name in names] for scan in scans])
     lines, flipped = [], np.zeros_like(has)
     for index, name in enumerate(names):
-        own = np.array([centres[scan][name] for scan in scans if name in centres[scan]])
+        arcs = np.array([centres[scan][name] for scan in scans if name in centres[scan]])
         backwards = np.asarray(
-            ((own - own[:, ::-1]) * onto[name]).sum((1, 2)) < 0 if onto else runs_backwards(own)
+            ((arcs - arcs[:, ::-1]) * onto[name]).sum((1, 2)) < 0 if onto else runs_backwards(arcs)
         )
         flipped[has[:, index], index] = backwards
-        own[backwards] = own[backwards, ::-1]
-        lines.append(own)
+        arcs[backwards] = arcs[backwards, ::-1]
+        lines.append(arcs)
 
-    template = np.array([onto[name] for name in names] if onto else [own.mean(0) for own in lines])
+    template = np.array([onto[name] for name in names] if onto else [c.mean(0) for c in lines])
     misfits = np.zeros(has.shape)
     for _ in range(1 if onto else _ITERATIONS):
         fit = _fit(lines, has, template)
-        for index, (own, rows) in enumerate(zip(lines, has.T, strict=True)):
-            moved = fit.move(rows, own)
+        for index, (line, rows) in enumerate(zip(lines, has.T, strict=True)):
+            moved = fit.move(rows, line)
             misfits[rows, index] = np.sqrt(3 * np.square(moved - template[index]).mean((1, 2)))
             template[index] = moved.mean(0)
         # Undo the drift that averaging brings, in orientation and in size.

@@ -18,7 +18,7 @@ _AS_GOOD_DEGREES = 1.0
 
 def _corrections() -> dict[str, Array]:
     """The 24 ways to reorder and negate a table's axes. Negating two is negating the third."""
-    found: dict[str, Array] = {}
+    matrices: dict[str, Array] = {}
     for order in permutations(range(3)):
         moved = [_AXES[place] for place, axis in enumerate(order) if place != axis]
         reordering = {
@@ -29,8 +29,8 @@ def _corrections() -> dict[str, Array]:
         for negated in (None, 0, 1, 2):
             steps = reordering + ([] if negated is None else [f"negating {_AXES[negated]}"])
             signs = np.where(np.arange(3) == negated, -1, 1)
-            found[" and then ".join(steps) or UNCHANGED] = signs[:, None] * np.eye(3)[[*order]]
-    return found
+            matrices[" and then ".join(steps) or UNCHANGED] = signs[:, None] * np.eye(3)[[*order]]
+    return matrices
 
 
 CORRECTIONS = _corrections()

@@ -39,8 +39,8 @@ def sort_protocols(scans: Mapping[str, Acquisition]) -> dict[str, list[str]]:
     counts = Counter(map(str, scans.values()))
     typical: dict[str, Acquisition] = {}
     members: dict[str, list[str]] = {}
-    for scan, own in sorted(scans.items(), key=lambda item: -counts[str(item[1])]):
-        name = next((name for name, known in typical.items() if own.resembles(known)), str(own))
-        typical.setdefault(name, own)
+    for scan, acq in sorted(scans.items(), key=lambda item: -counts[str(item[1])]):
+        name = next((name for name, known in typical.items() if acq.resembles(known)), str(acq))
+        typical.setdefault(name, acq)
         members.setdefault(name, []).append(scan)
     return {name: sorted(members[name]) for name in sorted(members, key=lambda n: -len(members[n]))}

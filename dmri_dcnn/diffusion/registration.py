@@ -98,15 +98,15 @@ def _is_uniform(template: Volume) -> bool:
 
 def _agreement(template: Volume, scan: Volume, transform: Array) -> Agreement:
     moved, covered = resample_volume(scan, template.values.shape, template.affine, transform)
-    ours, theirs = template.values > 0, moved.values > 0
+    fixed, moving = template.values > 0, moved.values > 0
     # The rim is dark in any two brains, however they lie.
-    inner = ndimage.binary_erosion(ours & theirs, iterations=2)
+    inner = ndimage.binary_erosion(fixed & moving, iterations=2)
     likeness = _correlation_ratio(template.values[inner], moved.values[inner])
     factors = np.linalg.svd(transform[:3, :3], compute_uv=False)
     return Agreement(
-        dice(ours & covered, theirs),
+        dice(fixed & covered, moving),
         None if _is_uniform(template) else likeness,
-        float(covered[ours].mean()),
+        float(covered[fixed].mean()),
         float(max(factors[0], 1 / max(factors[-1], 1e-6))),
     )
 
@@ -152,8 +152,8 @@ def _refine(template: Volume, scan: Volume, start: Array, samples: int, *, rigid
         return value, gradient * units
 
     options = {"maxfun": 40, "maxls": 4, "ftol": 1e-4}
-    found = minimize(cost, 0 * identity, jac=True, method="L-BFGS-B", options=options).x
-    return start @ centre @ kind.param_to_matrix(identity + units * found) @ np.linalg.inv(centre)
+    best = minimize(cost, 0 * identity, jac=True, method="L-BFGS-B", options=options).x
+    return start @ centre @ kind.param_to_matrix(identity + units * best) @ np.linalg.inv(centre)
 
 
 def _search(template: Volume, scan: Volume, axis: str, degrees: float) -> tuple[Array, Agreement]:
@@ -170,12 +170,12 @@ def register(template: Volume, scan: Volume) -> tuple[Array, Agreement]:
     """A middling fit may be the best that two contrasts allow, so it is tried against others."""
     if min(*scan.values.shape, *template.values.shape) < _FEWEST_SLICES:
         raise InputError(f"Registration needs at least {_FEWEST_SLICES} slices. Use whole brains.")
-    found = []
+    fits = []
     for tilt in _TILTS:
-        found.append(_search(template, scan, *tilt))
-        if found[-1][1].is_sure:
-            return found[-1]
-    transform, fit = max(found, key=lambda own: own[1].merit)
+        fits.append(_search(template, scan, *tilt))
+        if fits[-1][1].is_sure:
+            return fits[-1]
+    transform, fit = max(fits, key=lambda pair: pair[1].merit)
     fault = fit.fault
     for turn in () if fault else _WRONG_HEADERS:
         if _search(template, scan, *turn)[1].merit > fit.merit + _CLEARLY_BETTER:
@@ -203,13 +203,13 @@ def check_transform(template: Volume, scan: Volume, transform: Array) -> Agreeme
 
 def average(scans: Sequence[Volume], transforms: Sequence[Array], voxel_mm: float) -> Volume:
     """The mean of brains registered to one of them, in their mean pose, size and shape."""
-    mean = expm(np.mean([logm(own[:3, :3]).real for own in transforms], axis=0))
+    mean = expm(np.mean([logm(matrix[:3, :3]).real for matrix in transforms], axis=0))
     undo = np.eye(4)
     undo[:3, :3] = np.linalg.inv(mean)
-    transforms = [own @ undo for own in transforms]
+    transforms = [matrix @ undo for matrix in transforms]
     placed = [
-        Volume(scan.values, np.linalg.solve(own, scan.affine))
-        for scan, own in zip(scans, transforms, strict=True)
+        Volume(scan.values, np.linalg.solve(matrix, scan.affine))
+        for scan, matrix in zip(scans, transforms, strict=True)
     ]
     shape, affine = grid_around(np.concatenate([scan.points for scan in placed]), voxel_mm)
     total, brains, imaged = np.zeros((3, *shape))

@@ -65,7 +65,7 @@ def site_means(people: Iterable[Iterable[MaskedSignal]]) -> SiteMeans:
             total, seen = total + scan.dense() ** 2, seen + scan.mask
         sums[index % 2] += total / np.maximum(seen, 1)
         counts[index % 2] += np.minimum(seen, 1)
-    first, second = (own / np.maximum(count, 1) for own, count in zip(sums, counts, strict=True))
+    first, second = (half / np.maximum(count, 1) for half, count in zip(sums, counts, strict=True))
     both, product = np.maximum(sum(counts), 1), counts[0] * counts[1]
     return SiteMeans(sum(sums) / both, (first - second) * np.sqrt(product) / both, product > 0)
 

@@ -21,7 +21,7 @@ def select_shell(gradients: Gradients, shell: float | None) -> Gradients:
     if shell is None and len(gradients.shells) > 1:
         raise InputError(f"There are several shells, at b = {present}. Choose one with --shell.")
     wanted = shell or gradients.shells[0]
-    nearest = min(gradients.shells, key=lambda own: abs(own - wanted))
+    nearest = min(gradients.shells, key=lambda b: abs(b - wanted))
     if abs(nearest - wanted) > _SAME_SHELL * wanted:
         raise InputError(
             f"There is no shell at b = {wanted:g}, only at b = {present}. Signals from different "

@@ -113,7 +113,7 @@ def resample(
     weights = sample(1.0, places.T)
     inside = covered & (weights >= 0.5)
     at, weights = np.ascontiguousarray(places[inside].T), weights[inside]
-    values = np.stack([sample(own, at) / weights for own in signal.coefficients])
+    values = np.stack([sample(row, at) / weights for row in signal.coefficients])
     return MaskedSignal(values, inside.reshape(shape)), np.reshape(covered, shape)
 
 

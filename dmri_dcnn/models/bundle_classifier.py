@@ -69,10 +69,10 @@ class BundleClassifier(Classifier):
             nn.init.constant_(head.linear.weight, 1.0)
             measures["invariant"] = torch.ones(1)
         self.readouts = nn.ModuleDict()
-        for name, own in measures.items():
+        for name, w in measures.items():
             step = 1 if name == "input" else _STRIDE
             read = [count // step for count in nodes], longest // step
-            self.readouts[name] = SparseReadout(*read, _LEVELS[name], _SHARES[name] * own, classes)
+            self.readouts[name] = SparseReadout(*read, _LEVELS[name], _SHARES[name] * w, classes)
         self.bias = nn.Parameter(torch.zeros(classes))
         self.register_buffer("start", parameters_to_vector(self._shared()).detach())
 
@@ -96,14 +96,14 @@ class BundleClassifier(Classifier):
             name: head(channels).unflatten(0, present.shape) for name, head in self.heads.items()
         }
         profiles["input"] = tangents @ self.axes.T
-        return [own.pool(profiles[name]) for name, own in self._readouts().items()], present
+        return [layer.pool(profiles[name]) for name, layer in self._readouts().items()], present
 
     def _readouts(self) -> dict[str, SparseReadout]:
-        return {name: own for name, own in self.readouts.items() if isinstance(own, SparseReadout)}
+        return {name: m for name, m in self.readouts.items() if isinstance(m, SparseReadout)}
 
     def initialise(self, batches: Iterable[Tensor]) -> None:
-        pooled, found = zip(*map(self._pooled, batches), strict=True)
-        present = torch.cat(found, 1)
+        pooled, masks = zip(*map(self._pooled, batches), strict=True)
+        present = torch.cat(masks, 1)
         self.subjects.fill_(present.shape[1])
         for readout, parts in zip(
             self._readouts().values(), zip(*pooled, strict=True), strict=True
@@ -113,7 +113,7 @@ class BundleClassifier(Classifier):
     def contributions(self, examples: Tensor) -> Tensor:
         """Each bundle's part of the logits, shape (batch, bundles, classes)."""
         pooled, present = self._pooled(examples)
-        parts = [own(x, present) for own, x in zip(self.readouts.values(), pooled, strict=True)]
+        parts = [f(x, present) for f, x in zip(self.readouts.values(), pooled, strict=True)]
         return torch.stack(parts).sum(0).transpose(0, 1)
 
     def forward(self, examples: Tensor) -> Tensor:
@@ -128,7 +128,7 @@ class BundleClassifier(Classifier):
 
     def penalty(self) -> Tensor:
         moved = (parameters_to_vector(self._shared()) - self.start) / _NETWORK_SPREAD
-        readouts = sum(own.penalty() for own in self._readouts().values())
+        readouts = sum(readout.penalty() for readout in self._readouts().values())
         return (moved.square().sum() / 2 + readouts) / self.subjects
 
 

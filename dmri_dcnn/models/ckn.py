@@ -51,8 +51,8 @@ def _patch_energy(packs: Tensor) -> Tensor:
     energy = packs.square() if packs.shape[-1] == 1 else packs.square().sum(-1, keepdim=True)
     energy = pad(energy, (0, 0, 0, 0, 1, 1, 1, 1, 1, 1))
     for axis in (1, 2, 3):
-        before, own, after = (energy.narrow(axis, at, packs.shape[axis]) for at in range(3))
-        energy = (before + own).add_(after)
+        before, here, after = (energy.narrow(axis, at, packs.shape[axis]) for at in range(3))
+        energy = (before + here).add_(after)
     return energy
 
 
@@ -144,7 +144,7 @@ class CKN(nn.Module):
 
     def forward(self, volumes: Tensor) -> Tensor:
         pieces = _packed(volumes).split(_packs_at_once(volumes.shape[2:]))
-        return self._finish(in_pieces(self.front, [(own,) for own in pieces]))[: len(volumes)]
+        return self._finish(in_pieces(self.front, [(part,) for part in pieces]))[: len(volumes)]
 
     def of_mixtures(self, scans: Tensor, weights: Tensor) -> Tensor:
         """The same for weighted sums of each scan's volumes, which are formed a few at a time.
@@ -163,5 +163,5 @@ class CKN(nn.Module):
     def _finish(self, packs: Tensor) -> Tensor:
         for layer in self.back:
             size = len(packs) if isinstance(layer, Norm) else _packs_at_once(packs.shape[1:4])
-            packs = in_pieces(layer, [(own,) for own in packs.split(size)])
+            packs = in_pieces(layer, [(part,) for part in packs.split(size)])
         return packs.permute(0, 4, 5, 1, 2, 3).flatten(0, 1)

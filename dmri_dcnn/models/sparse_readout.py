@@ -60,8 +60,8 @@ class SparseReadout(nn.Module):
         self, nodes: Sequence[int], longest: int, levels: int, shares: Tensor, classes: int
     ) -> None:
         super().__init__()
-        windows, own = zip(*(_windows(count, longest, levels) for count in nodes), strict=True)
-        prior = torch.outer(own[0] / own[0].sum(), shares) / (2 * len(nodes))
+        windows, priors = zip(*(_windows(count, longest, levels) for count in nodes), strict=True)
+        prior = torch.outer(priors[0] / priors[0].sum(), shares) / (2 * len(nodes))
         self.register_buffer("windows", torch.stack(windows), persistent=False)
         self.register_buffer("prior", prior.flatten()[:, None], persistent=False)
         for name in ("centre", "scale", "relative_scale"):
@@ -87,16 +87,16 @@ class SparseReadout(nn.Module):
         if calibrate:
             self.centre = (pooled * present).sum(1, keepdim=True) / count
             self.scale = inverse_spread(pooled - self.centre)
-        own = (pooled - self.centre) * self.scale
-        whole = own[:, :, :1] * present
+        z = (pooled - self.centre) * self.scale
+        whole = z[:, :, :1] * present
         rest = (whole.sum(0) - whole) / (present.sum(0) - 1).clamp(min=1)
         if calibrate:
             self.rest_scale = inverse_spread(rest)
-            self.slope = (own * rest * self.rest_scale * present).sum((0, 1)) / present.sum()
-        relative = own.addcmul(rest * self.rest_scale, self.slope, value=-1)
+            self.slope = (z * rest * self.rest_scale * present).sum((0, 1)) / present.sum()
+        relative = z.addcmul(rest * self.rest_scale, self.slope, value=-1)
         if calibrate:
             self.relative_scale = inverse_spread(relative)
-        return own, relative * self.relative_scale
+        return z, relative * self.relative_scale
 
     def calibrate(self, pooled: Tensor, present: Tensor) -> None:
         """Take every mean and spread from the training set; ``present`` is (bundles, batch)."""
@@ -105,11 +105,11 @@ class SparseReadout(nn.Module):
     def forward(self, pooled: Tensor, present: Tensor) -> Tensor:
         """Each bundle's part of the logits, (bundles, batch, classes); 0 where it is absent."""
         weights = _CLIP * self.prior * self.evidence.sinh()
-        own, relative = (
+        absolute, relative = (
             (view / _CLIP).tanh_().flatten(2) @ part
             for view, part in zip(self._views(pooled, present), weights, strict=True)
         )
-        return (own + relative) * present[..., None]
+        return (absolute + relative) * present[..., None]
 
     def penalty(self) -> Tensor:
         """For the loss summed over subjects."""

@@ -112,11 +112,11 @@ class Analysis:
     @cached_property
     def scalars(self) -> list[Measure]:
         """The measures that have a sign. The first is the one to show if only one is."""
-        return [one for one in _SCALARS if self._has(f"{one.column}_{self.effect}")]
+        return [m for m in _SCALARS if self._has(f"{m.column}_{self.effect}")]
 
     @cached_property
     def lengths(self) -> list[Measure]:
-        return [one for one in _LENGTHS if self._has(one.column)]
+        return [m for m in _LENGTHS if self._has(m.column)]
 
     def along(self, bundle: str) -> pd.DataFrame:
         """A bundle's rows by node, with empty rows for nodes that were dropped in between."""

@@ -41,21 +41,21 @@ def _frame(axes: Axes, points: Array) -> None:
 def _panel(analysis: Analysis, lines: Mapping[str, Array], bundle: str, axes: Axes) -> None:
     plane = _plane(lines[bundle])
     flat = {name: line[:, plane] for name, line in lines.items()}
-    own, nodes = flat[bundle], analysis.along(bundle).index
+    curve, nodes = flat[bundle], analysis.along(bundle).index
     axes.add_collection(LineCollection(list(flat.values()), colors=FAINT, linewidths=0.6))
     for start, stop in analysis.stretches(bundle):
-        stretch = own[start - nodes[0] : stop - nodes[0] + 1]
+        stretch = curve[start - nodes[0] : stop - nodes[0] + 1]
         axes.plot(*stretch.T, marker="o", markersize=4, **_SIGNIFICANT)
-    axes.plot(*own.T, color=INK)
+    axes.plot(*curve.T, color=INK)
     names = analysis.ends(bundle) or ("", "")
     for end, other, marker, name in (0, -1, _FIRST, names[0]), (-1, 0, _LAST, names[1]):
-        axes.plot(*own[end], **marker)
-        outward = own[end] - own[other]
+        axes.plot(*curve[end], **marker)
+        outward = curve[end] - curve[other]
         sideways = abs(outward[0]) > abs(outward[1])
         side = "left" if outward[0] > 0 else "right"
         label = axes.annotate(
             f"{nodes[end]}\n{name}" if sideways else f"{nodes[end]} {name}",
-            own[end],
+            curve[end],
             (0, 5 if sideways or outward[1] > 0 else -5),
             textcoords="offset points",
             ha=side if sideways else "center",

@@ -57,8 +57,8 @@ class _Summary:
         values, known = self._units(numbers[:, None], np.isfinite(numbers))
         cells = []
         for members in self._groups:
-            own, lacking = values[members & known, 0], (members & ~known).sum()
-            cells.append(mean_and_deviation(own) + (f" ({lacking} missing)" if lacking else ""))
+            sample, lacking = values[members & known, 0], (members & ~known).sum()
+            cells.append(mean_and_deviation(sample) + (f" ({lacking} missing)" if lacking else ""))
         return [name, *cells, self._p(name, values, known)]
 
     def categories(self, name: str, column: pd.Series) -> Iterator[list[str]]:
@@ -77,7 +77,7 @@ class _Summary:
             counts = (number(values[members, index].sum(), 5) for members in self._groups)
             yield [f"{name}: {level}", *counts, "" if index else p]
         if not known.all():
-            yield [f"{name}: missing", *(str((own & ~known).sum()) for own in self._groups), ""]
+            yield [f"{name}: missing", *(str((mask & ~known).sum()) for mask in self._groups), ""]
 
     def rows(self, name: str) -> Iterator[list[str]]:
         column, spec = self.table[name], self._question
@@ -117,15 +117,15 @@ def demographics(analysis: Analysis) -> Table:
 def scan_quality(analysis: Analysis) -> Table:
     summary, quality = _Summary(analysis), analysis.stages["quality"]
     measures = {
-        "SNR at b=0": lambda own: own["snr"],
-        "Size, relative to the cohort": lambda own: own["size"],
-        "Angle of fibres to bundles (°)": lambda own: own["angles"].get(UNCHANGED),
-        "Centre lines from the cohort's (mm)": lambda own: np.mean([*own["misfit_mm"].values()]),
+        "SNR at b=0": lambda qc: qc["snr"],
+        "Size, relative to the cohort": lambda qc: qc["size"],
+        "Angle of fibres to bundles (°)": lambda qc: qc["angles"].get(UNCHANGED),
+        "Centre lines from the cohort's (mm)": lambda qc: np.mean([*qc["misfit_mm"].values()]),
     }
     columns = {
-        name: pd.Series({scan: measure(own) for scan, own in quality.items()}, dtype=float)
+        name: pd.Series({scan: measure(qc) for scan, qc in quality.items()}, dtype=float)
         for name, measure in measures.items()
     }
     columns["Roughness, relative to the cohort"] = pd.Series(analysis.stages["roughness"])
-    rows = [summary.quantity(name, own) for name, own in columns.items() if own.notna().any()]
+    rows = [summary.quantity(name, col) for name, col in columns.items() if col.notna().any()]
     return Table(summary.header, rows)

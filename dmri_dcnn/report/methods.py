@@ -36,8 +36,8 @@ def _is_diagonal(analysis: Analysis) -> bool:
 def _fitting(analysis: Analysis) -> Iterator[str]:
     fit, quality = analysis.stages["fit"], analysis.stages["quality"]
     scans = [quality[scan] for scan in analysis.included["participant_id"].unique()]
-    fitted = [own for own in scans if own["shells"]]
-    protocols = " or ".join(f"({name})" for name in sorted({own["protocol"] for own in fitted}))
+    fitted = [qc for qc in scans if qc["shells"]]
+    protocols = " or ".join(f"({name})" for name in sorted({qc["protocol"] for qc in fitted}))
     if analysis.kind == "odf":
         yield (
             f"Orientation distribution functions (ODFs) were fitted with {_ODF_FITS[fit['name']]} "

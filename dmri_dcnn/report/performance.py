@@ -23,8 +23,8 @@ _BARS = "#8a97a3"
 def _roc_panel(level: str, label: int, labels: Indices, rounds: Rounds, axes: Axes) -> None:
     rates = np.linspace(0, 1, 501)
     axes.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8)
-    for index, own in enumerate(rounds.values()):
-        curves = [roc_curve(labels[r.rows] == label, r.probabilities[:, label])[:2] for r in own]
+    for index, runs in enumerate(rounds.values()):
+        curves = [roc_curve(labels[r.rows] == label, r.probabilities[:, label])[:2] for r in runs]
         mean = np.mean([np.interp(rates, *curve) for curve in curves], axis=0)
         axes.plot([0, *rates], [0, *mean], **line_style(index))
     axes.set(title=shortened(level), xlabel="1 - specificity", ylabel="Sensitivity", aspect=1)
@@ -65,8 +65,8 @@ def confusion_matrices(levels: Sequence[str], labels: Indices, rounds: Rounds) -
         "The share of each true class that got each prediction. In brackets, the mean number of "
         "scans in one round of testing.",
         [
-            partial(_confusion_panel, name, levels, confusion(labels, own))
-            for name, own in rounds.items()
+            partial(_confusion_panel, name, levels, confusion(labels, runs))
+            for name, runs in rounds.items()
         ],
         [(Patch(color=INK), "all of a true class"), (Patch(fc="white", ec=FAINT), "none of it")],
         heading="Predictions for held-out scans, by true class",

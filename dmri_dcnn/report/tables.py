@@ -110,10 +110,10 @@ def absence_table(analysis: Analysis) -> Table:
     """Scans that are out of the same bundles for the same reason share a row."""
     out = analysis.subjects[analysis.subjects["included"] == "no"]
     scans: dict[tuple[str, str, str], list[str]] = {}
-    for (scan, group, reason), own in out.groupby(
+    for (scan, group, reason), part in out.groupby(
         [out["participant_id"], _group_of(analysis, out), out["reason"]]
     ):
-        scans.setdefault((_bundle_list(analysis, own["bundle"]), reason, group), []).append(scan)
+        scans.setdefault((_bundle_list(analysis, part["bundle"]), reason, group), []).append(scan)
     rows = [[*key, ", ".join(names)] for key, names in sorted(scans.items())]
     return Table(["Bundles", "Reason", "Group", "Scans"], rows)
 
@@ -131,8 +131,8 @@ def flag_table(analysis: Analysis) -> Table:
     included, flags = analysis.included, _tested_flags(analysis)
     groups = dict(zip(included["participant_id"], _group_of(analysis, included), strict=True))
     rows = [
-        [scan, groups[scan], kind, _bundle_list(analysis, own["bundle"]), detail]
-        for (scan, kind, detail), own in flags.groupby(["scan", "kind", "detail"])
+        [scan, groups[scan], kind, _bundle_list(analysis, part["bundle"]), detail]
+        for (scan, kind, detail), part in flags.groupby(["scan", "kind", "detail"])
         if kind != TURNED
     ]
     return Table(["Scan", "Group", "Flag", "Bundles", "Finding"], rows)

@@ -135,13 +135,13 @@ def _fibre_signal(
     bvals, directions = gradients
     bump = np.exp(-0.5 * ((_ALONG - change.centre) / change.width) ** 2)
     local = autoregressive(rng, (_SAMPLES, 4), np.exp(-1 / (_SAMPLES * change.correlation_length)))
-    own = ((local + 0.7 * rng.normal(size=4)) * [0.025, 0.05, 0.04, 0.04]).T
-    ad = _AD * np.exp(own[0] + 0.06 * np.sin(7 * _ALONG))
-    rd = _RD * np.exp(own[1] + 0.12 * np.cos(9 * _ALONG)) * (1 + change.rd_rise * bump)
+    jitter = ((local + 0.7 * rng.normal(size=4)) * [0.025, 0.05, 0.04, 0.04]).T
+    ad = _AD * np.exp(jitter[0] + 0.06 * np.sin(7 * _ALONG))
+    rd = _RD * np.exp(jitter[1] + 0.12 * np.cos(9 * _ALONG)) * (1 + change.rd_rise * bump)
     attenuations = []
     for degrees in change.fibre_degrees:
-        angle = np.radians(degrees + change.tilt_degrees * bump) + own[2]
-        fibre = np.einsum("ks,skx->sx", [np.cos(angle), np.sin(angle), own[3]], frames)
+        angle = np.radians(degrees + change.tilt_degrees * bump) + jitter[2]
+        fibre = np.einsum("ks,skx->sx", [np.cos(angle), np.sin(angle), jitter[3]], frames)
         squared_cosine = np.square(_unit(fibre) @ directions.T)
         attenuations.append(np.exp(-bvals * (rd[:, None] + (ad - rd)[:, None] * squared_cosine)))
     return np.mean(attenuations, axis=0)

@@ -35,7 +35,7 @@ def association(model: LinearModel, columns: Array, rows: np.ndarray) -> float:
 def unadjusted_differences(design: Design) -> dict[str, float]:
     """Columns for age, sex, site or motion that go with the predictor at p < 0.05."""
     bundle = design.restrict(np.ones(len(design.table), dtype=bool))
-    model, found = bundle.model, {}
+    model, p_values = bundle.model, {}
     for name, column in design.table.iloc[bundle.scans].items():
         quantity, category = (
             any(pattern.search(str(name).lower()) for pattern in patterns)
@@ -51,5 +51,5 @@ def unadjusted_differences(design: Design) -> dict[str, float]:
             values = indicators(levels, sorted_levels(levels))
         rows = model.average(missing.to_numpy(float)) == 0
         if rows.sum() > 3 and (p := association(model, model.average(values), rows)) < 0.05:
-            found[str(name)] = p
-    return found
+            p_values[str(name)] = p
+    return p_values

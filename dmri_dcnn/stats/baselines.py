@@ -48,14 +48,14 @@ def sparse_logistic(profiles: Array, labels: Indices, people: Indices, split: Sp
         fitted = OneVsRestClassifier(model).fit(features[train], labels[train])
         return fitted.predict_proba(features[test])
 
-    own = labels[split.train]
-    if min(len(np.unique(people[split.train][own == label])) for label in np.unique(own)) < 3:
+    y = labels[split.train]
+    if min(len(np.unique(people[split.train][y == label])) for label in np.unique(y)) < 3:
         return predict(_STRENGTHS[0], split.train, split.test)
-    inner = cross_validation(own, people[split.train], 3, np.random.default_rng(0))
+    inner = cross_validation(y, people[split.train], 3, np.random.default_rng(0))
 
     def loss(strength: float) -> float:
-        found = [predict(strength, split.train[one.train], split.train[one.test]) for one in inner]
-        truth = np.concatenate([own[one.test] for one in inner])
-        return log_loss(truth, np.vstack(found), sample_weight=1 / np.bincount(truth)[truth])
+        guesses = [predict(strength, split.train[s.train], split.train[s.test]) for s in inner]
+        truth = np.concatenate([y[s.test] for s in inner])
+        return log_loss(truth, np.vstack(guesses), sample_weight=1 / np.bincount(truth)[truth])
 
     return predict(min(_STRENGTHS, key=loss), split.train, split.test)

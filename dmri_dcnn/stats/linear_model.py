@@ -177,8 +177,8 @@ class LinearModel:
         pooled = energy.mean(0)
         squares = np.square(self.exchangeable)
         degrees = (squares.sum(0) ** 2 / np.square(squares).sum(0)).min()
-        own = degrees / (degrees + _PRIOR_DEGREES)
-        energy = own * energy / self.residual_scale[:, None] + (1 - own) * pooled
+        share = degrees / (degrees + _PRIOR_DEGREES)
+        energy = share * energy / self.residual_scale[:, None] + (1 - share) * pooled
         # Rounding error in a response that the nuisance explains fully must not be tested.
         energy += 1e-16 * np.square(values).mean() + 1e-100
         return Responses(np.ascontiguousarray(residuals.transpose(2, 0, 1)), energy)

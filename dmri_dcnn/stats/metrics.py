@@ -82,26 +82,26 @@ def summarise(
     added_labels = np.tile(np.arange(classes), 2)
     # Beyond 0 and 1, so that they tie with no real scan.
     extremes = np.vstack([3 * np.eye(classes) - 1, 2 - 3 * np.eye(classes)])
-    tested = np.unique(np.concatenate([one.rows for one in rounds]))
+    tested = np.unique(np.concatenate([r.rows for r in rounds]))
     scans_each = len(tested) / len(np.unique(people[tested]))
     draws = np.mean(
         [
             _scores(
-                np.concatenate([labels[one.rows], added_labels]),
-                np.vstack([one.probabilities, extremes]),
+                np.concatenate([labels[r.rows], added_labels]),
+                np.vstack([r.probabilities, extremes]),
                 np.hstack(
-                    [weights[:, people[one.rows]], added * scans_each * len(one.rows) / len(tested)]
+                    [weights[:, people[r.rows]], added * scans_each * len(r.rows) / len(tested)]
                 ),
             )
-            for one in rounds
+            for r in rounds
         ],
         axis=0,
     )
     summary: dict[str, float] = {}
-    for (name, own), spread in zip(round_scores(labels, rounds).items(), draws.T, strict=True):
+    for (name, scores), spread in zip(round_scores(labels, rounds).items(), draws.T, strict=True):
         of_one_class = classes == 2 and name in ("sensitivity", "specificity")
         low, high = np.quantile(spread.reshape(2, -1)[int(of_one_class)], [0.025, 0.975])
-        mean = own.mean()
+        mean = scores.mean()
         summary |= {name: mean, f"{name}_low": min(low, mean), f"{name}_high": max(high, mean)}
     return summary
 
@@ -109,4 +109,4 @@ def summarise(
 def confusion(labels: Indices, rounds: Sequence[Round]) -> Array:
     """Mean counts per round, the true class in rows and the predicted one in columns."""
     truth = np.eye(labels.max() + 1)[labels]
-    return np.mean([truth[one.rows].T @ decisions(one.probabilities) for one in rounds], axis=0)
+    return np.mean([truth[r.rows].T @ decisions(r.probabilities) for r in rounds], axis=0)

@@ -24,15 +24,15 @@ def _by_class(labels: Indices, people: Indices, rng: np.random.Generator) -> lis
     """The people of each class, shuffled. One who is in several counts in the rarest."""
     rarest_first = np.lexsort((labels, np.bincount(labels)[labels]))
     everyone, first = np.unique(people[rarest_first], return_index=True)
-    own = labels[rarest_first][first]
-    return [rng.permutation(everyone[own == label]) for label in np.unique(own)]
+    classes = labels[rarest_first][first]
+    return [rng.permutation(everyone[classes == label]) for label in np.unique(classes)]
 
 
 def hold_out(labels: Indices, people: Indices, share: float, rng: np.random.Generator) -> Split:
     """``share`` of each class's people are tested: at least one, but never all."""
     tested = [
-        own[: min(max(round(share * len(own)), 1), len(own) - 1)]
-        for own in _by_class(labels, people, rng)
+        members[: min(max(round(share * len(members)), 1), len(members) - 1)]
+        for members in _by_class(labels, people, rng)
     ]
     return Split.testing(np.isin(people, np.concatenate(tested)))
 
@@ -62,10 +62,10 @@ def reciprocity(splits: Sequence[Split]) -> float:
 
     It is 0 for one hold-out and 1 for a cross-validation; repeated hold-outs approach 1.
     """
-    count = 1 + max(max(own.train.max(), own.test.max()) for own in splits)
+    count = 1 + max(max(split.train.max(), split.test.max()) for split in splits)
     test, train = np.zeros((2, len(splits), count), np.float32)
-    for row, own in enumerate(splits):
-        test[row, own.test], train[row, own.train] = 1, 1
+    for row, split in enumerate(splits):
+        test[row, split.test], train[row, split.train] = 1, 1
     crossed = test @ train.T
     return float((crossed * crossed.T).sum() / (test @ test.T * (train @ train.T)).sum())
 
@@ -73,8 +73,8 @@ def reciprocity(splits: Sequence[Split]) -> float:
 def share_within_sites(labels: Indices, sites: Indices) -> float:
     """Of the labels' variation; 0 if each site has one label."""
 
-    def variation(own: Indices) -> float:
-        return len(own) - np.square(np.bincount(own)).sum() / len(own)
+    def variation(codes: Indices) -> float:
+        return len(codes) - np.square(np.bincount(codes)).sum() / len(codes)
 
     return sum(variation(labels[sites == site]) for site in np.unique(sites)) / variation(labels)
 
@@ -87,6 +87,6 @@ def shuffled(labels: Indices, people: Indices, sites: Indices, rng: np.random.Ge
         among = (sites[first] == site) & ~varied
         by_person[among] = rng.permutation(by_person[among])
     dealt = by_person[person]
-    for one in np.flatnonzero(varied):
-        dealt[person == one] = rng.permutation(labels[person == one])
+    for who in np.flatnonzero(varied):
+        dealt[person == who] = rng.permutation(labels[person == who])
     return dealt

@@ -56,14 +56,14 @@ def _batches(
         pairs = rng.choice(len(examples), (2, size), p=targets.sum(1) / len(examples))
         share = rng.beta(_MIXUP_CONCENTRATION, _MIXUP_CONCENTRATION, (size, 1))
         ends = np.eye(classes)[examples.labels[pairs]] / size
-        for first, second, own, target in zip(
+        for first, second, weight, target in zip(
             examples[pairs[0]],
             examples[pairs[1]],
             tensor(share).split(examples.at_once),
             tensor(ends[0] + share * (ends[1] - ends[0])).split(examples.at_once),
             strict=True,
         ):
-            yield first.lerp(second, own.view(-1, *[1] * (first.ndim - 1))), target
+            yield first.lerp(second, weight.view(-1, *[1] * (first.ndim - 1))), target
 
     for rows in np.array_split(rng.permutation(len(examples)), count):
         yield mixed(len(rows)) if mixup else pieces(rows)
@@ -77,8 +77,8 @@ def probabilities(model: Classifier, examples: Examples) -> np.ndarray:
 
 
 def _loss(model: Classifier, examples: Examples) -> float:
-    found = probabilities(model, examples)
-    return -(_targets(examples.labels, found.shape[1]) * np.log(found + 1e-300)).sum(1).mean()
+    p = probabilities(model, examples)
+    return -(_targets(examples.labels, p.shape[1]) * np.log(p + 1e-300)).sum(1).mean()
 
 
 def _under(prefix: str, state: Mapping[str, Tensor]) -> State:
@@ -131,8 +131,8 @@ def fit(
     def state() -> State:
         moments = {
             f"optimiser.{number}.{key}": value.clone()
-            for number, own in optimiser.state_dict()["state"].items()
-            for key, value in own.items()
+            for number, slots in optimiser.state_dict()["state"].items()
+            for key, value in slots.items()
         }
         losses = torch.from_numpy(np.array(history))
         return _snapshot(model, "model.") | best | moments | {"history": losses}
@@ -157,7 +157,7 @@ def fit(
         if not total.isfinite():
             raise InputError(f"Training diverged in epoch {epoch + 1}. Pass a lower --rate.")
         history.append([float(total), _loss(model, validation) if validation else np.nan])
-        if validation and history[-1][1] <= min(own for _, own in history):
+        if validation and history[-1][1] <= min(held for _, held in history):
             best = _snapshot(model, "best.")
         if after_epoch:
             after_epoch(epoch + 1, state)

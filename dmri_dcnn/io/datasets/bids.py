@@ -50,13 +50,13 @@ def _only(folders: list[Path], content: str, option: str) -> Path | None:
 
 def _series(folder: Path) -> tuple[Path, list[Path]]:
     """The data set with preprocessed series, and those; failing that, any series in ``folder``."""
-    found = {
+    preproc = {
         root: [path for path in _series_in(root) if entities(path.name).get("desc") == "preproc"]
         for root in _derivatives(folder)
     }
-    roots = [folder] if found.get(folder) else [root for root in found if found[root]]
+    roots = [folder] if preproc.get(folder) else [root for root in preproc if preproc[root]]
     if root := _only(roots, "preprocessed series", "--bids"):
-        return root, found[root]
+        return root, preproc[root]
     if not (series := _series_in(folder)):
         raise InputError(
             f"{folder} holds no sub-*/[ses-*/]dwi/*_dwi.nii.gz. Give QSIPrep's output folder."
@@ -94,17 +94,17 @@ def find_bundles(folder: Path) -> Path | None:
 
 def _companion(series: Path, root: Path, extension: str, search: _Search) -> Path:
     """The table beside a series, or else the one that it inherits from a folder above."""
-    own = series.with_name(series.name.partition(".nii")[0] + extension)
+    beside = series.with_name(series.name.partition(".nii")[0] + extension)
     labels = entities(series.name)
     # Preprocessing rotates the vectors, so no other file's table can stand in.
-    if own.exists() or "desc" in labels:
-        return own
+    if beside.exists() or "desc" in labels:
+        return beside
     for folder in series.relative_to(root).parents:
         tables = search(root / folder, f"*dwi{extension}")
         fitting = [path for path in tables if entities(path.name).items() <= labels.items()]
         if fitting:
             return max(fitting, key=lambda path: len(entities(path.name)))
-    return own
+    return beside
 
 
 def _files(series: Path, root: Path, convention: str | None, search: _Search) -> DwiFiles:
@@ -115,8 +115,8 @@ def _files(series: Path, root: Path, convention: str | None, search: _Search) ->
     masks = [
         path
         for path in sorted(series.parent.glob("sub-*_mask.nii*"))
-        if (own := entities(path.name)).items() <= labels.items()
-        and own.get("space") == labels.get("space")
+        if (tags := entities(path.name)).items() <= labels.items()
+        and tags.get("space") == labels.get("space")
     ]
     mask = max(masks, key=lambda path: len(entities(path.name)), default=None)
     return DwiFiles(series, bval, bvec, mask, convention)
@@ -124,13 +124,13 @@ def _files(series: Path, root: Path, convention: str | None, search: _Search) ->
 
 def _belongs(tractogram: Path, series: Path, *, only_session: bool) -> bool:
     """Whether the path of a tractogram, from its data set's root, names this series."""
-    theirs, ours = entities(tractogram), entities(series)
-    space = theirs.get("space", "")
-    if space != ours.get("space") and space.casefold().startswith(_TEMPLATES):
+    tags, dwi = entities(tractogram), entities(series)
+    space = tags.get("space", "")
+    if space != dwi.get("space") and space.casefold().startswith(_TEMPLATES):
         return False
-    if theirs.get("ses") != ours.get("ses") and ("ses" in theirs or not only_session):
+    if tags.get("ses") != dwi.get("ses") and ("ses" in tags or not only_session):
         return False
-    return all(theirs[key] == ours[key] for key in _ACQUISITION if key in theirs and key in ours)
+    return all(tags[key] == dwi[key] for key in _ACQUISITION if key in tags and key in dwi)
 
 
 def find_scans(
@@ -140,15 +140,15 @@ def find_scans(
     convention: str | None = None,
 ) -> list[Scan]:
     """One scan per subject and session. ``suffix``, such as acq-64dir, picks among series."""
-    root, found = _series(folder)
-    if not any("_desc-preproc_" in path.name for path in found):
+    root, dwis = _series(folder)
+    if not any("_desc-preproc_" in path.name for path in dwis):
         log.warning(
             "No series in %s is named desc-preproc. They are used as they are, without "
             "correction of motion or eddy currents.",
             root,
         )
     visits: dict[tuple[str, str], list[Path]] = defaultdict(list)
-    for path in found:
+    for path in dwis:
         if {*(suffix or "dwi").split("_")} <= {*path.name.partition(".nii")[0].split("_")}:
             relative = path.relative_to(root)
             visits[relative.parts[0], entities(relative).get("ses", "")].append(path)
@@ -174,7 +174,7 @@ def find_scans(
                 f"init's --suffix or in study.toml; or list the scans in a manifest."
             )
         if bundles:
-            own = [
+            paths = [
                 path
                 for path in _tractograms(entries.get(person, []))
                 if _belongs(
@@ -183,6 +183,6 @@ def find_scans(
                     only_session=sessions[person] == 1,
                 )
             ]
-            scan = with_bundles(scan, own)
+            scan = with_bundles(scan, paths)
         scans.append(scan)
     return scans

@@ -30,8 +30,8 @@ def is_tractogram(path: Path) -> bool:
 def _name(path: Path, scan: Scan) -> str:
     """The file's name, less whatever tells scans apart."""
     stem = _EXTENSION.sub("", path.name)
-    for own in filter(None, (scan.id, scan.person)):
-        stem = re.sub(rf"^{re.escape(own)}[_.-]|[_.]{re.escape(own)}$", "", stem)
+    for label in filter(None, (scan.id, scan.person)):
+        stem = re.sub(rf"^{re.escape(label)}[_.-]|[_.]{re.escape(label)}$", "", stem)
     words = (word for word in stem.split("_") if not _NOT_THE_BUNDLE.fullmatch(word))
     return "_".join(_NAMING_KEY.sub("", word) for word in words)
 
@@ -63,13 +63,13 @@ def with_bundles(scan: Scan, files: Sequence[Path], *, alone: bool = False) -> S
             f"{scan.id} has bundles in several folders ({', '.join(map(str, chosen))}). Keep "
             f"one, or name the right one in the column 'bundles' of a manifest."
         )
-    found = folders[chosen[0]] if chosen else {}
+    by_name = folders[chosen[0]] if chosen else {}
     return replace(
         scan,
-        bundles={name: paths[0] for name, paths in found.items() if len(paths) == 1},
+        bundles={name: paths[0] for name, paths in by_name.items() if len(paths) == 1},
         failed_bundles={
             name: f"it is in both {paths[0]} and {paths[1].name}; keep one"
-            for name, paths in found.items()
+            for name, paths in by_name.items()
             if len(paths) > 1
         },
     )

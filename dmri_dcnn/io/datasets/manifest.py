@@ -78,9 +78,9 @@ def _with_files(scan: Scan, row: dict[str, str], folder: Path) -> Scan:
     if (bundles := paths.get("bundles")) is None:
         return scan
     if bundles.is_dir():
-        own = with_bundles(scan, files_below(bundles, 1))
+        top = with_bundles(scan, files_below(bundles, 1))
         return (
-            own if own.bundles or own.failed_bundles else with_bundles(scan, files_below(bundles))
+            top if top.bundles or top.failed_bundles else with_bundles(scan, files_below(bundles))
         )
     if not (bundles.is_file() and is_tractogram(bundles)):
         log.warning("%s: %s is no folder of bundles. Correct the manifest.", scan.id, bundles)
@@ -113,9 +113,9 @@ def _warn_of_shared_bundles(scans: list[Scan]) -> None:
     people: dict[frozenset[Path], set[str]] = {}
     for scan in filter(lambda scan: scan.bundles, scans):
         people.setdefault(frozenset(scan.bundles.values()), set()).add(scan.person or scan.id)
-    for own in people.values():
-        if len(own) > 1 and len(people) > 1:
-            log.warning("%s have the same bundle files. Check the manifest.", listing(sorted(own)))
+    for ids in people.values():
+        if len(ids) > 1 and len(people) > 1:
+            log.warning("%s have the same bundle files. Check the manifest.", listing(sorted(ids)))
 
 
 def find_scans(
@@ -132,11 +132,11 @@ def find_scans(
     )
     columns = columns_by_role(table, _COLUMNS)
     cells = table[list(columns.values())].set_axis(list(columns), axis=1).drop_duplicates()
-    cells = cells.apply(lambda own: own if own.name == "id" else without_missing(own).fillna(""))
+    cells = cells.apply(lambda col: col if col.name == "id" else without_missing(col).fillna(""))
     defaults = {"bvec_convention": convention, "tensor_format": tensor_format}
     scans = []
     for number, given in cells.iterrows():
-        row = {role: text for own in (defaults, given) for role, text in own.items() if text}
+        row = {role: text for layer in (defaults, given) for role, text in layer.items() if text}
         if "id" not in row:
             raise InputError(f"{path}: data row {number + 1} has no participant_id. Fill it in.")
         scan = scan_named(row["id"], row.get("session", ""))

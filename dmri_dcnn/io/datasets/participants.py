@@ -77,13 +77,13 @@ def match_ids(wanted: Sequence[str], offered: Sequence[str], source: object) -> 
                 if name not in taken:
                     side[spelling(name)].append(name)
         for key in sorted(sides[0].keys() & sides[1].keys()):
-            ours, theirs = sides[0][key], sides[1][key]
-            if len(ours) > 1 or len(theirs) > 1:
+            asked, given = sides[0][key], sides[1][key]
+            if len(asked) > 1 or len(given) > 1:
                 raise InputError(
-                    f"In {source}, {' or '.join(theirs)} could be {' or '.join(ours)}. "
+                    f"In {source}, {' or '.join(given)} could be {' or '.join(asked)}. "
                     f"Write the IDs in full, as the scans have them."
                 )
-            pairs[ours[0]] = theirs[0]
+            pairs[asked[0]] = given[0]
     return pairs
 
 
@@ -155,10 +155,10 @@ def _people(scans: Sequence[Scan], joined: pd.DataFrame, id_column: str) -> pd.S
 
 
 def _is_header(id_names: Sequence[str], row: list[str]) -> bool:
-    found = {*id_names} & {*row}
+    id_cells = {*id_names} & {*row}
     # 'patient' is also a group, in a row of data.
-    is_data = found == {"patient"} and any(re.fullmatch(r"(sub)?\d+", cell) for cell in row)
-    return bool(found) and sum(map(bool, row)) > 1 and not is_data
+    is_data = id_cells == {"patient"} and any(re.fullmatch(r"(sub)?\d+", cell) for cell in row)
+    return bool(id_cells) and sum(map(bool, row)) > 1 and not is_data
 
 
 def join_participants(

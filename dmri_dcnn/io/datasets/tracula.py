@@ -64,36 +64,36 @@ def tract_run(folder: Path) -> tuple[str, str] | None:
 
 def choose_runs(folders: Iterable[Path], suffix: str | None, subject: str) -> dict[str, Path]:
     """One subject's folder for each tract."""
-    found: dict[str, dict[str, Path]] = {}
+    tracts: dict[str, dict[str, Path]] = {}
     for folder in folders:
         if not (run := tract_run(folder)) or suffix not in (None, run[1]):
             continue
-        if (other := found.setdefault(run[0], {}).setdefault(run[1], folder)) != folder:
+        if (other := tracts.setdefault(run[0], {}).setdefault(run[1], folder)) != folder:
             raise InputError(
                 f"Both {other} and {folder} hold {run[0]} of {subject}. Keep one, or give "
                 f"each scan's folder a name of its own."
             )
-    for name, runs in found.items():
+    for name, runs in tracts.items():
         if len(runs) > 1:
             raise InputError(
                 f"{subject}: {next(iter(runs.values())).parent} holds {name} from several runs "
                 f"({', '.join(runs)}). Choose one with init's --suffix, or in study.toml."
             )
-    return {name: runs.popitem()[1] for name, runs in found.items()}
+    return {name: runs.popitem()[1] for name, runs in tracts.items()}
 
 
 def warn_of_mixed_runs(folders: Mapping[str, Iterable[Path]]) -> bool:
     """Whether the tract folders, given by scan, come from different atlases or registrations."""
     scans: dict[str, dict[str, None]] = {}
-    for scan, own in folders.items():
-        for _, suffix in filter(None, map(tract_run, own)):
+    for scan, paths in folders.items():
+        for _, suffix in filter(None, map(tract_run, paths)):
             scans.setdefault(suffix, {})[scan] = None
     if len(scans) > 1:
         log.warning(
             "The tracts come from different TRACULA releases or settings (%s). Those define a "
             "tract differently, which can look like a group difference: run them alike, or "
             "adjust for it with --covariates.",
-            "; ".join(f"{suffix} in {listing(list(own), 4)}" for suffix, own in scans.items()),
+            "; ".join(f"{suffix} in {listing(list(ids), 4)}" for suffix, ids in scans.items()),
         )
     return len(scans) > 1
 

@@ -14,7 +14,7 @@ from dmri_dcnn.errors import InputError
 
 
 def write_arrays(path: Path, arrays: Mapping[str, NDArray]) -> None:
-    path.write_bytes(save({name: np.asarray(own, order="C") for name, own in arrays.items()}))
+    path.write_bytes(save({name: np.asarray(data, order="C") for name, data in arrays.items()}))
 
 
 @contextmanager

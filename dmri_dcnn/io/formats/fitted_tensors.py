@@ -72,10 +72,10 @@ def read_tensors(file: TensorFile) -> tuple[Array, NDArray[np.intp], Grid]:
 
     # In a wrong order, off-diagonal entries land on the diagonal, and few tensors stay positive.
     order = TENSOR_FORMATS[file.format][0]
-    tissue = {own: _is_tissue(_matrices(stored, own)) for own, _ in TENSOR_FORMATS.values()}
-    best = max(tissue, key=lambda own: tissue[own].sum())
+    tissue = {axes: _is_tissue(_matrices(stored, axes)) for axes, _ in TENSOR_FORMATS.values()}
+    best = max(tissue, key=lambda axes: tissue[axes].sum())
     if 2 * tissue[order].sum() < tissue[best].sum():
-        writers = " or ".join(name for name, (own, _) in TENSOR_FORMATS.items() if own == best)
+        writers = " or ".join(name for name, (axes, _) in TENSOR_FORMATS.items() if axes == best)
         raise InputError(
             f"{file.tensor}: {tissue[order].sum()} tensors are positive definite in the order of "
             f"'{file.format}' ({order}), but {tissue[best].sum()} in the order {best}. Set the "

@@ -20,16 +20,16 @@ def read_motion(scan: Scan) -> dict[str, float]:
         return {}
     try:
         names, values = (line.split() for line in read_text(path).splitlines() if line.strip())
-        found = dict(zip(names, map(float, values), strict=True))
+        motion = dict(zip(names, map(float, values), strict=True))
     except ValueError:
-        found = {}
-    if found.keys().isdisjoint(MOTION_COLUMNS):
+        motion = {}
+    if motion.keys().isdisjoint(MOTION_COLUMNS):
         raise InputError(
             f"{path} is not a header and one row of numbers, so head motion is unknown. "
             f"Run trac-all -qa again."
         )
     return {
-        column: found[name]
+        column: motion[name]
         for name, column in MOTION_COLUMNS.items()
-        if math.isfinite(found.get(name, math.nan))
+        if math.isfinite(motion.get(name, math.nan))
     }

@@ -35,7 +35,7 @@ def is_two_faced(cell: str) -> bool:
 
 def with_decimal_point(cell: str, mark: str) -> str:
     """A number as Python reads it, taking ``mark`` where both would do. Other text is kept."""
-    for own in (mark, _OTHER[mark]):
-        if _NUMBER[own].fullmatch(cell):
-            return _PARTING[own].sub("", cell).replace(",", ".").replace("\u2212", "-")
+    for decimal in (mark, _OTHER[mark]):
+        if _NUMBER[decimal].fullmatch(cell):
+            return _PARTING[decimal].sub("", cell).replace(",", ".").replace("\u2212", "-")
     return cell

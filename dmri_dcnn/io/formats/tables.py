@@ -51,8 +51,8 @@ def find_column(name: str, columns: Iterable[str], source: object) -> str:
 def columns_by_role(columns: Iterable[str], names: Mapping[str, Sequence[str]]) -> dict[str, str]:
     """For each role, the column with the first of its `plain` names that the table has."""
     present = {plain(column): column for column in columns}
-    found = {role: [present[n] for n in own if n in present] for role, own in names.items()}
-    return {role: own[0] for role, own in found.items() if own}
+    hits = {role: [present[n] for n in aliases if n in present] for role, aliases in names.items()}
+    return {role: cols[0] for role, cols in hits.items() if cols}
 
 
 def _as_seen(text: str) -> str:
@@ -89,7 +89,7 @@ def _rows(path: Path, lines: list[str], first: int, delimiter: str) -> Iterator[
 def _text_cells(path: Path, is_header: IsHeader) -> tuple[pd.DataFrame, str] | None:
     lines = io.StringIO(_as_seen(read_text(path)), newline=None).readlines()
     # Blanks come last, since a title has them too.
-    searches = (itertools.product(range(len(lines[:_HEADER_WITHIN])), own) for own in _DELIMITERS)
+    searches = (itertools.product(range(len(lines[:_HEADER_WITHIN])), seps) for seps in _DELIMITERS)
     try:
         for number, delimiter in itertools.chain(*searches):
             cells = next(csv.reader([lines[number]], delimiter=delimiter, skipinitialspace=True))
@@ -109,29 +109,29 @@ def _sheet_cells(path: Path, is_header: IsHeader) -> tuple[pd.DataFrame, str] | 
         sheets = pd.read_excel(workbook, None, header=None, dtype=str, na_filter=False)
     except (ValueError, KeyError, ImportError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is no Excel workbook. Save it again as .xlsx or .csv.") from error
-    found = {}
+    tables = {}
     for name, sheet in sheets.items():
         sheet = sheet.fillna("").map(_as_seen)
         for number, cells in enumerate(sheet.head(_HEADER_WITHIN).itertuples(index=False)):
-            if name not in found and is_header([plain(cell) for cell in cells]):
-                found[name] = sheet.iloc[number:]
-    if len(found) > 1:
+            if name not in tables and is_header([plain(cell) for cell in cells]):
+                tables[name] = sheet.iloc[number:]
+    if len(tables) > 1:
         raise InputError(
-            f"{path} has such a table on several sheets ({', '.join(found)}). Keep one."
+            f"{path} has such a table on several sheets ({', '.join(tables)}). Keep one."
         )
-    return (next(iter(found.values())), "") if found else None
+    return (next(iter(tables.values())), "") if tables else None
 
 
 def read_table(path: Path, is_header: IsHeader, expected: str) -> pd.DataFrame:
     """Stripped text cells below the first row whose `plain` names satisfy ``is_header``."""
     if path.suffix.lower() in (".xls", ".ods", ".numbers", ".sav"):
         raise InputError(f"{path} is in a format that is not read. Save it as .xlsx or .csv.")
-    found = (_sheet_cells if path.suffix.lower() in (".xlsx", ".xlsm") else _text_cells)(
+    parsed = (_sheet_cells if path.suffix.lower() in (".xlsx", ".xlsm") else _text_cells)(
         path, is_header
     )
-    if found is None:
+    if parsed is None:
         raise InputError(f"{path} has no header row with {expected}.")
-    cells, delimiter = found
+    cells, delimiter = parsed
     header = [name.strip() for name in cells.iloc[0]]
     named = [index for index, name in enumerate(header) if name]
     names = [header[index] for index in named]
@@ -162,17 +162,17 @@ def as_values(table: pd.DataFrame, delimiter: str) -> tuple[pd.DataFrame, dict[s
     """
     table = table.apply(without_missing)
     cells = {name: table[name].dropna().unique().tolist() for name in table}
-    marks = {name: decimal_marks(own) for name, own in cells.items()}
+    marks = {name: decimal_marks(texts) for name, texts in cells.items()}
     usual = set().union(*marks.values()) or {"," if delimiter == ";" else "."}
     doubts = {}
-    for name, own in marks.items():
-        mark = max(own or usual)
+    for name, evident in marks.items():
+        mark = max(evident or usual)
         open_cells = list(filter(is_two_faced, cells[name]))
         # Only its own column is evidence enough that a mark parts thousands.
         doubtful = [cell for cell in open_cells if mark not in cell]
-        if len(own or usual) > 1:
+        if len(evident or usual) > 1:
             doubtful = open_cells
-        if len(own) != 1 and doubtful:
+        if len(evident) != 1 and doubtful:
             doubts[name] = doubtful[0]
         else:
             plainly = {cell: with_decimal_point(cell, mark) for cell in cells[name]}
@@ -204,7 +204,7 @@ def write_long_table(path: Path, pieces: Iterable[pd.DataFrame], digits: int = 9
         for index, piece in enumerate(pieces):
             if index == 0:
                 writer.writerow(map(_inert, piece.columns))
-            writer.writerows(zip(*(_cells(own, digits) for _, own in piece.items()), strict=True))
+            writer.writerows(zip(*(_cells(col, digits) for _, col in piece.items()), strict=True))
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:

@@ -36,7 +36,7 @@ def _itk(data: bytes) -> Array:
         numbers = [stored[name].ravel() for name in (*kinds, "fixed")]
     if len(kinds) != 1 or not re.fullmatch(_ITK_AFFINE, kinds[0]):
         raise ValueError(f"it holds {', '.join(kinds) or 'nothing'}, not one 3-D affine transform")
-    parameters, centre = (np.array(own, float) for own in numbers)
+    parameters, centre = (np.array(part, float) for part in numbers)
     linear = parameters[:9].reshape(3, 3)
     offset = parameters[9:] + centre - linear @ centre
     return _LPS @ np.vstack([np.column_stack([linear, offset]), [0, 0, 0, 1]]) @ _LPS

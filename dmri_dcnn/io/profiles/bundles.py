@@ -104,7 +104,7 @@ def read_profiles(
     path: Path, suffix: str | None = None
 ) -> tuple[list[Scan], list[BundleSequences]]:
     """The scans in a table or folder, and each bundle's sequences with NaN at unusable nodes."""
-    found, table = find_profiles(path, suffix).read()
+    listed, table = find_profiles(path, suffix).read()
     limits.BUNDLES.check(table["bundle"].nunique(), path)
     _require_one_spelling(table, path)
     table = _one_row_per_node(table, path)
@@ -118,9 +118,9 @@ def read_profiles(
         node, numbers = pd.factorize(rows["node"], sort=True)
         limits.NODES.check(len(numbers), f"{name} in {path}")
 
-        def spread(values: Array, where: tuple = (scan, node), own: pd.Index = rows.index) -> Array:
+        def spread(values: Array, where: tuple = (scan, node), at: pd.Index = rows.index) -> Array:
             grid = np.full((where[0].max() + 1, where[1].max() + 1, *values.shape[1:]), np.nan)
-            grid[where] = values[own]
+            grid[where] = values[at]
             return grid
 
         located = {"x", "y", "z"} <= {*table}
@@ -136,4 +136,4 @@ def read_profiles(
                 coordinates if coordinates is not None and np.isfinite(coordinates).all() else None,
             )
         )
-    return list({scan.id: scan for scan in found}.values()), bundles
+    return list({scan.id: scan for scan in listed}.values()), bundles

@@ -66,7 +66,7 @@ def _read(path: Path) -> _Profile:
 def _locate(root: Path, files: Sequence[Path], suffix: str | None) -> dict[str, dict[str, Path]]:
     """Files by subject and tract: by TRACULA's folders, or where those are gone, by the header."""
     in_tracts: dict[str, dict[Path, Path]] = {}
-    found: dict[str, dict[str, Path]] = {}
+    located: dict[str, dict[str, Path]] = {}
     for path in files:
         *above, _ = path.parent.relative_to(root).parts or ("",)
         if above and tract_run(path.parent):
@@ -83,12 +83,12 @@ def _locate(root: Path, files: Sequence[Path], suffix: str | None) -> dict[str, 
                 raise InputError(
                     f"{path} names no subject or tract. Put it in <subject>/dpath/<tract folder>."
                 )
-            if (other := found.setdefault(subject, {}).setdefault(tract, path)) != path:
+            if (other := located.setdefault(subject, {}).setdefault(tract, path)) != path:
                 raise InputError(f"Both {other} and {path} hold {tract} of {subject}. Keep one.")
-    for subject, own in in_tracts.items():
-        for tract, folder in choose_runs(own, suffix, subject).items():
-            found.setdefault(subject, {})[tract] = own[folder]
-    return found
+    for subject, paths in in_tracts.items():
+        for tract, folder in choose_runs(paths, suffix, subject).items():
+            located.setdefault(subject, {})[tract] = paths[folder]
+    return located
 
 
 def _by_length(profile: _Profile, values: Array, nodes: int) -> Array:
@@ -107,13 +107,11 @@ def _tract(
     """Rows whose nodes correspond across scans."""
     lengths = [len(profile.voxels) for profile in profiles.values()]
     nodes = int(np.median(lengths))
-    stacked = len({*lengths}) == 1 and all(own.on_reference for own in profiles.values())
+    stacked = len({*lengths}) == 1 and all(p.on_reference for p in profiles.values())
     turned = np.zeros(len(profiles), dtype=bool)
     if orient:
         turned = runs_backwards(
-            np.array(
-                [interpolation(len(own.voxels), nodes) @ own.voxels for own in profiles.values()]
-            )
+            np.array([interpolation(len(p.voxels), nodes) @ p.voxels for p in profiles.values()])
         )
     if turned.any():
         scans = np.array(list(profiles))[turned].tolist()
@@ -148,14 +146,16 @@ def read_pathstats(root: Path, files: Sequence[Path], suffix: str | None) -> Row
         raise InputError(f"{root} holds no usable pathstats.byvoxel.txt: {reason}.")
     # Averages over all sampled paths are less noisy, so either every scan uses them, or none.
     averages = [f"{measure}_avg" for measure in MEASURES]
-    everywhere = all({*averages} <= {*p.measures} for own in tracts.values() for p in own.values())
+    everywhere = all(
+        {*averages} <= {*p.measures} for tract in tracts.values() for p in tract.values()
+    )
     if not everywhere:
         log.warning("Some files lack the _Avg columns, so all scans use their best path's values.")
     # Within one release, all paths run the same way.
     mixed = warn_of_mixed_runs(
         {scan.id: [path.parent for path in located[scan.id].values()] for scan in scans}
     )
-    orient = mixed or len({p.on_reference for own in tracts.values() for p in own.values()}) > 1
+    orient = mixed or len({p.on_reference for tract in tracts.values() for p in tract.values()}) > 1
     columns = averages if everywhere else list(MEASURES)
-    tables = [_tract(name, own, columns, orient=orient) for name, own in tracts.items()]
+    tables = [_tract(name, tract, columns, orient=orient) for name, tract in tracts.items()]
     return scans, pd.concat(tables, ignore_index=True)

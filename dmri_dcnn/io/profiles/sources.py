@@ -42,10 +42,10 @@ def find_profiles(path: Path, suffix: str | None = None) -> ProfileSource:
             return _group_table(path / name)
     files = files_below(path)
     stats = list(filter(is_stats_file, files))
-    if (own := list(filter(is_pathstats, files))) and not any(f.parent == path for f in stats):
+    if (hits := list(filter(is_pathstats, files))) and not any(f.parent == path for f in stats):
         beside = [file for file in files if file.name in (BEST_PATH, "base-tps")]
-        read = partial(read_pathstats, path, own, suffix)
-        return ProfileSource(f"{len(own)} pathstats.byvoxel.txt file(s)", own + beside, read)
+        read = partial(read_pathstats, path, hits, suffix)
+        return ProfileSource(f"{len(hits)} pathstats.byvoxel.txt file(s)", hits + beside, read)
     if stats:
         read = partial(read_stats_tables, stats, suffix)
         return ProfileSource("TRACULA's group tables", stats, read)
@@ -53,8 +53,10 @@ def find_profiles(path: Path, suffix: str | None = None) -> ProfileSource:
         ("pyAFQ", profile_tables.is_pyafq_table, profile_tables.read_pyafq_tables),
         ("TractSeg", profile_tables.is_tractseg_table, profile_tables.read_tractseg_tables),
     ):
-        if own := list(filter(recognise, files)):
-            return ProfileSource(f"{len(own)} {program} table(s)", own, partial(reader, path, own))
+        if hits := list(filter(recognise, files)):
+            return ProfileSource(
+                f"{len(hits)} {program} table(s)", hits, partial(reader, path, hits)
+            )
     raise InputError(
         f"{path} holds no {' or '.join(_GROUP_TABLES)}, no TRACULA tables, and no pyAFQ or "
         f"TractSeg profiles. Give the table itself, or the folder that holds such files."

@@ -80,7 +80,7 @@ def _read_long(path: Path, keys: Sequence[str]) -> pd.DataFrame:
         lambda row: all(not {*_KEYS[key]}.isdisjoint(row) for key in keys),
         f"the columns {', '.join(_KEYS[key][0].replace('id', 'ID') for key in keys)}",
     )
-    table = pd.DataFrame({key: cells[own] for key, own in columns_by_role(cells, _KEYS).items()})
+    table = pd.DataFrame({key: cells[col] for key, col in columns_by_role(cells, _KEYS).items()})
     table["node"] = numbers_in(table["node"], path)
     if (blank := (table[list(keys)] == "").any(axis=1) | ~np.isfinite(table["node"])).any():
         raise InputError(

@@ -50,7 +50,7 @@ def _tract(name: str, files: dict[str, Path]) -> pd.DataFrame:
     measures = [content for content in files if content.endswith("_Avg")] or [
         content for content in files if content != _MEAN_PATH
     ]
-    tables = [_table(files[own], own[:2].lower()).assign(bundle=name) for own in measures]
+    tables = [_table(files[stat], stat[:2].lower()).assign(bundle=name) for stat in measures]
     for content, table in zip(measures, tables, strict=True):
         if not table[["scan", "node"]].equals(tables[0][["scan", "node"]]):
             raise InputError(
@@ -79,7 +79,7 @@ def read_stats_tables(files: Sequence[Path], suffix: str | None) -> Rows:
     for path, match in matches.items():
         if suffix in (None, match["suffix"]):
             tracts.setdefault(match["tract"], {})[match["content"]] = path
-    tables = [_tract(name, own) for name, own in tracts.items() if own.keys() != {_MEAN_PATH}]
+    tables = [_tract(name, paths) for name, paths in tracts.items() if paths.keys() != {_MEAN_PATH}]
     if not tables:
         raise InputError(f"{folder} holds mean paths, but no measures. Copy the whole folder.")
     rows = pd.concat(tables, ignore_index=True)
