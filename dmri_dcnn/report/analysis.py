@@ -16,7 +16,10 @@ ALPHA = 0.05
 
 @dataclass(frozen=True)
 class Measure:
-    """``column`` starts its columns' names, and ``scale`` brings their values to ``unit``."""
+    """A measure that the report shows.
+
+    ``column`` starts its columns' names, and ``scale`` brings their values to ``unit``.
+    """
 
     column: str
     name: str
@@ -79,7 +82,7 @@ class Analysis:
 
     @cached_property
     def tested(self) -> pd.DataFrame:
-        """The rows of the tested bundles, indexed by name."""
+        """Return the rows of the tested bundles, indexed by name."""
         return self.pvalues.dropna(subset="p").set_index("bundle")
 
     @cached_property
@@ -88,13 +91,14 @@ class Analysis:
 
     @property
     def contrasts(self) -> dict[str, str]:
-        """Each comparison's level (empty for a slope), by the suffix of its columns."""
+        """Return each comparison's level (empty for a slope), by the suffix of its columns."""
         if len(self.levels) > 2:
             return {f"_{level}": level for level in self.levels[1:]}
         return {"": self.levels[1] if self.levels else ""}
 
     @property
     def effect(self) -> str:
+        """Return the word for an effect in column names: ``diff`` for groups, else ``slope``."""
         return "diff" if self.levels else "slope"
 
     @property
@@ -111,29 +115,31 @@ class Analysis:
 
     @cached_property
     def scalars(self) -> list[Measure]:
-        """The measures that have a sign. The first is the one to show if only one is."""
+        """Return the measures that have a sign. The first is the one to show if only one is."""
         return [m for m in _SCALARS if self._has(f"{m.column}_{self.effect}")]
 
     @cached_property
     def lengths(self) -> list[Measure]:
+        """Return the measures that have no sign, such as an angle."""
         return [m for m in _LENGTHS if self._has(m.column)]
 
     def along(self, bundle: str) -> pd.DataFrame:
-        """A bundle's rows by node, with empty rows for nodes that were dropped in between."""
+        """Return a bundle's rows by node, with empty rows for nodes dropped in between."""
         rows = self.nodes[self.nodes["bundle"] == bundle].set_index("node")
         return rows.reindex(range(rows.index.min(), rows.index.max() + 1))
 
     def ends(self, bundle: str) -> list[str] | None:
+        """Return the anatomical names of a bundle's first and last node, if known."""
         return self.record["first_and_last_node"][bundle]
 
     def stretches(self, bundle: str) -> list[tuple[int, int]]:
-        """The first and last node of each run of significant nodes."""
+        """Return the first and last node of each run of significant nodes."""
         along = self.along(bundle)
         edges = np.diff((along["p_fwe"] <= ALPHA).to_numpy(int), prepend=0, append=0)
         return list(zip(along.index[edges[:-1] > 0], along.index[edges[1:] < 0], strict=True))
 
     @cached_property
     def findings(self) -> list[str]:
-        """Bundles that are significant as a whole or at some node, the strongest first."""
+        """Return bundles that are significant as a whole or at some node, the strongest first."""
         ordered = self.tested.sort_values(["p_fwe", "p"], kind="stable")["p_fwe"]
         return [name for name, p in ordered.items() if p <= ALPHA or self.stretches(name)]

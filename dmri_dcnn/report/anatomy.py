@@ -21,7 +21,7 @@ _SIGNIFICANT: dict = {"color": ALERT, "linewidth": 5, "solid_capstyle": "round"}
 
 
 def _plane(line: Array) -> tuple[int, int]:
-    """The axis that names the ends, and the one along which the bundle extends most otherwise."""
+    """Choose the two axes to draw: the one that names the ends, and the longest other one."""
     extent = np.nanmax(line, 0) - np.nanmin(line, 0)
     extent[np.abs(line[-1] - line[0]).argmax()] = np.inf
     across, up = sorted(np.argsort(extent)[1:].tolist())
@@ -29,7 +29,7 @@ def _plane(line: Array) -> tuple[int, int]:
 
 
 def _frame(axes: Axes, points: Array) -> None:
-    """The same scale on both axes, with room for the labels of the ends."""
+    """Set the same scale on both axes, with room for the labels of the ends."""
     low, high = np.nanmin(points, 0), np.nanmax(points, 0)
     size = np.array(axes.bbox.size)
     reach = 0.82 * size * ((high - low) / size).max()
@@ -71,7 +71,7 @@ def _panel(analysis: Analysis, lines: Mapping[str, Array], bundle: str, axes: Ax
 
 
 def anatomy(analysis: Analysis) -> Picture | None:
-    """None for a study without coordinates."""
+    """Draw the bundles in anatomical space; None for a study without coordinates."""
     lines = {
         name: analysis.along(name)[["x", "y", "z"]].to_numpy(float)
         for name in analysis.tested.index

@@ -49,6 +49,8 @@ _MARKERS = ("", "o", "^", "s", "x")
 
 @dataclass(frozen=True)
 class Picture:
+    """A figure with its caption, as PNG and PDF."""
+
     name: str
     caption: str
     png: bytes
@@ -56,7 +58,7 @@ class Picture:
 
 
 def line_style(index: int) -> dict:
-    """How the group at this place among the levels is drawn."""
+    """Return the line style of the group at this position among the levels."""
     turn, place = divmod(index, len(_DASHES))
     return {
         "color": _COLOURS[place],
@@ -68,12 +70,13 @@ def line_style(index: int) -> dict:
 
 
 def shortened(name: str, most: int = 30) -> str:
-    """On one line. The middle goes, since names often differ only at one end."""
+    """Shorten a name to one line, cutting its middle, since names often differ at one end."""
     name = " ".join(name.split())
     return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
 
 
 def columns_for(count: int) -> int:
+    """Return the number of columns in a grid of ``count`` panels."""
     return min(count, 2 if count == 4 else 3 if count <= 9 else 4)
 
 
@@ -98,7 +101,9 @@ def draw(
     columns: int | None = None,
     margins: tuple[float, float, float] = (0.52, 0.36, 0.4),
 ) -> Picture:
-    """``margins`` are the inches left of, above and below each panel.
+    """Draw a grid of panels with a heading and a legend.
+
+    ``margins`` are the inches left of, above and below each panel.
 
     Panels are placed by arithmetic: a layout engine would draw everything twice more.
     """

@@ -27,7 +27,7 @@ _MOST_LEVELS = 12
 
 
 class _Summary:
-    """Describes columns over the units of the test: scans, or people whose scans are averaged."""
+    """A summary of columns over the test's units: scans, or people whose scans are averaged."""
 
     def __init__(self, analysis: Analysis) -> None:
         design = replace(analysis.design, covariates={})
@@ -42,7 +42,7 @@ class _Summary:
         return ["n", *(str(members.sum()) for members in self._groups), ""]
 
     def _units(self, values: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each unit's mean over those of its scans that have a value, and which units have any."""
+        """Return each unit's mean over its scans that have a value, and which units have any."""
         share = self._model.average(known.astype(float))
         means = self._model.average(np.where(known[:, None], values, 0))
         return means / np.maximum(share, 1e-9)[:, None], share > 0
@@ -95,7 +95,10 @@ class _Summary:
 
 
 def demographics(analysis: Analysis) -> Table:
-    """The model's columns and the usual confounders. Others may identify people, and stay out."""
+    """Tabulate the model's columns and the usual confounders by group.
+
+    Other columns may identify people, and are left out.
+    """
     summary, spec = _Summary(analysis), analysis.design.spec
     names = [
         *([] if analysis.levels else [spec.group]),
@@ -115,6 +118,7 @@ def demographics(analysis: Analysis) -> Table:
 
 
 def scan_quality(analysis: Analysis) -> Table:
+    """Tabulate the scans' quality measures by group."""
     summary, quality = _Summary(analysis), analysis.stages["quality"]
     measures = {
         "SNR at b=0": lambda qc: qc["snr"],

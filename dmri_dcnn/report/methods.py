@@ -113,13 +113,13 @@ def _question(analysis: Analysis) -> Iterator[str]:
     if untested := [name for name in analysis.pvalues["bundle"] if name not in tested.index]:
         yield f"The data did not allow a test of {series(untested)}."
     if design.unit.max() + 1 < len(design.unit):
-        yield "Repeated scans of one person were averaged, and people were relabelled as wholes."
+        yield "Repeated scans of one person were averaged, and labels were permuted between people."
     elif options["person"] and design.table[options["person"]].duplicated().any():
-        yield "Scans were compared, and relabelled, within each person."
+        yield "Scans were compared, and their labels permuted, within each person."
     if design.covariates:
         yield f"The model adjusted for {series(design.covariates)}."
     if options["blocks"]:
-        yield f"Each level of {options['blocks']} had its own intercept, and its own relabelling."
+        yield f"Each level of {options['blocks']} had its own intercept and permutations."
     if technical := analysis.record["scan_covariates"]:
         few = analysis.unadjusted
         exception = f", except in {series(few)}, with too few subjects" if few else ""
@@ -138,7 +138,7 @@ def _statistics(analysis: Analysis) -> Iterator[str]:
     elif analysis.kind == "odf":
         yield "Square-root ODFs were compared as points on the unit sphere."
     else:
-        yield "FA was compared on a flat (Euclidean) scale."
+        yield "FA was compared on a Euclidean scale."
     if options["test"] != "profile":
         groups = (
             "each group"
@@ -148,7 +148,7 @@ def _statistics(analysis: Analysis) -> Iterator[str]:
         tuning = (
             "approximated to first order"
             if options["method"] == "linear"
-            else "repeated for every relabelling"
+            else "repeated for every permutation"
         )
         yield (
             f"For the {network} test, {_NETWORKS[options['model']]} was pre-trained, blind to "
@@ -174,7 +174,7 @@ def _statistics(analysis: Analysis) -> Iterator[str]:
     if options["test"] == "joint":
         share = analysis.record["dcnn_share"]
         yield (
-            f"The two tests were joined by their smallest weighted p over the same relabellings "
+            f"The two tests were joined by their smallest weighted p over the same permutations "
             f"(weights {number(share)} for the {network} and {number(1 - share)} for the profile)."
         )
 
@@ -182,16 +182,16 @@ def _statistics(analysis: Analysis) -> Iterator[str]:
 def _inference(analysis: Analysis) -> Iterator[str]:
     options, tested = analysis.options, analysis.tested
     exact = tested["exact"] == "yes"
-    drawn = f"{options['permutations']} random relabellings (seed {options['seed']})"
+    drawn = f"{options['permutations']} random permutations (seed {options['seed']})"
     every = (
-        f"all {span(tested['relabellings'][exact])} distinct relabellings" if exact.any() else ""
+        f"all {span(tested['relabellings'][exact])} distinct permutations" if exact.any() else ""
     )
     if exact.all():
         source = every
     else:
         source = f"{drawn}, counting the observed labelling as one more"
         source += f", or in {series(tested.index[exact])} from {every}" if exact.any() else ""
-    scheme = "; the predictor's residuals were relabelled (Dekker et al., 2007)"
+    scheme = "; the predictor's residuals were permuted (Dekker et al., 2007)"
     has_nuisance = analysis.design.covariates or options["blocks"]
     yield f"P-values came from {source}{scheme if has_nuisance else ''}."
     if len(tested) > 1:
@@ -210,5 +210,6 @@ def _inference(analysis: Analysis) -> Iterator[str]:
 
 
 def methods(analysis: Analysis) -> str:
+    """Return the methods paragraph of an analysis."""
     parts = (_sampling, _missing_data, _question, _statistics, _inference)
     return " ".join(sentence for part in parts for sentence in part(analysis))

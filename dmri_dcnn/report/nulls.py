@@ -15,7 +15,7 @@ from dmri_dcnn.report.wording import number
 from dmri_dcnn.stats.pvalues import exceedance
 
 NULL_CAPTION = (
-    f"Bars count relabellings, the black line is the observed statistic, and the hatched area is "
+    f"Bars count permutations, the black line is the observed statistic, and the hatched area is "
     f"where the uncorrected p would be {ALPHA} or less."
 )
 
@@ -30,20 +30,21 @@ _STATISTICS = {
 
 
 def critical_value(statistics: Array) -> float | None:
-    """What a statistic must exceed to be significant; None if there are too few relabellings."""
+    """Return what a statistic must exceed to be significant; None with too few permutations."""
     accepted = exceedance(statistics, statistics) > ALPHA
     return None if accepted.all() else float(statistics[accepted].max())
 
 
 def null_legend() -> list[tuple[Artist, str]]:
     return [
-        (Patch(color=_BARS), "relabelled"),
+        (Patch(color=_BARS), "permuted"),
         (Line2D([], [], color=INK), "observed"),
         (Patch(**_REJECTED), f"uncorrected p ≤ {ALPHA}"),
     ]
 
 
 def null_panel(analysis: Analysis, test: str, bundle: str, heading: str, axes: Axes) -> None:
+    """Draw one test's null distribution for one bundle, with its observed statistic."""
     statistics = analysis.nulls[test][bundle]
     counts, edges = np.histogram(statistics[1:], min(40, 4 + len(statistics) // 4))
     low, high = min(edges[0], statistics[0]), max(edges[-1], statistics[0])
@@ -58,16 +59,16 @@ def null_panel(analysis: Analysis, test: str, bundle: str, heading: str, axes: A
         title=f"{heading}{column} = {number(analysis.tested.loc[bundle, column])}",
         xlim=(low, high),
         xlabel=statistic.format(network=analysis.options["model"].upper()),
-        ylabel="Relabellings",
+        ylabel="Permutations",
     )
     axes.locator_params(nbins=4)
 
 
 def null_distributions(analysis: Analysis) -> Picture:
-    """The statistic behind each bundle's p."""
+    """Draw the null distribution of the statistic behind each bundle's p."""
     lengths = [len(statistics) for statistics in analysis.nulls["joint"].values()]
     enumerated = (analysis.tested["relabellings"] != lengths).any()
-    note = " Where p comes from all relabellings, the bars show the random ones behind p_fwe."
+    note = " Where p comes from all permutations, the bars show the random ones behind p_fwe."
     return draw(
         "nulls",
         f"The null distribution of the statistic behind each bundle's p. {NULL_CAPTION}"

@@ -40,7 +40,10 @@ def _template_environment() -> Environment:
 
 
 def render(analysis: Analysis, close_ups: Sequence[str] = ()) -> tuple[str, list[Picture]]:
-    """The page and its figures. By default, the strongest findings get a figure of their own."""
+    """Return the page and its figures.
+
+    By default, the strongest findings get a figure of their own.
+    """
     tested, text = analysis.tested, methods(analysis)
     chosen = close_ups or analysis.findings[:_MOST_CLOSE_UPS] or [tested["p"].idxmin()]
     profiles, located, nulls = overview(analysis), anatomy(analysis), null_distributions(analysis)

@@ -37,7 +37,7 @@ def _along_axis(analysis: Analysis, bundle: str, label: str, axes: Axes) -> None
 
 
 def _band_style(analysis: Analysis, index: int) -> dict:
-    """Where bands can overlap, each is edged with its group's dashes."""
+    """Return a band's style; where bands can overlap, each is edged with its group's dashes."""
     line = line_style(index)
     return {
         "facecolor": (line["color"], 0.2),
@@ -104,7 +104,7 @@ def _adjustment(analysis: Analysis) -> str:
 
 
 def overview(analysis: Analysis) -> Picture:
-    """The leading measure along every tested bundle."""
+    """Draw the leading measure along every tested bundle."""
     name, group = analysis.scalars[0].name, analysis.options["group"]
     if analysis.levels:
         heading, band = f"Mean {name} along each bundle, by {group}", "95% CI of the difference"
@@ -134,7 +134,7 @@ def _titled(title: str, panel: Panel, axes: Axes) -> None:
 
 
 def close_up(analysis: Analysis, bundle: str) -> Picture:
-    """Every measure along one bundle, and the null distribution of each part of its test."""
+    """Draw every measure along one bundle, and the null distribution of each part of its test."""
     group, row = analysis.options["group"], analysis.tested.loc[bundle]
     if analysis.levels:
         signed = unsigned = f"Difference from {shortened(analysis.levels[0], 12)}"

@@ -40,4 +40,5 @@ REFERENCES = {
 
 
 def cited_in(text: str) -> list[str]:
+    """Return the full references of the works that a text cites."""
     return [reference for citation, reference in REFERENCES.items() if citation in text]

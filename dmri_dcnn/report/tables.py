@@ -12,7 +12,10 @@ from dmri_dcnn.report.wording import interval, number
 
 @dataclass(frozen=True)
 class Table:
-    """Plain text. A row with too few cells stretches its last; ``marked`` rows stand out."""
+    """A table of plain text.
+
+    A row with too few cells stretches its last; ``marked`` rows stand out.
+    """
 
     header: list[str]
     rows: list[list[str]]
@@ -87,7 +90,7 @@ def _group_of(analysis: Analysis, rows: pd.DataFrame) -> pd.Series:
 
 
 def count_table(analysis: Analysis) -> Table:
-    """Scans in, out and flagged, by bundle and group."""
+    """Count the scans that are in, out and flagged, by bundle and group."""
     subjects = analysis.subjects
     groups, included = _group_of(analysis, subjects), subjects["included"] == "yes"
     flagged = included & subjects["flags"].notna() & (subjects["flags"] != TURNED)
@@ -107,7 +110,10 @@ def _bundle_list(analysis: Analysis, bundles: pd.Series) -> str:
 
 
 def absence_table(analysis: Analysis) -> Table:
-    """Scans that are out of the same bundles for the same reason share a row."""
+    """Tabulate the scans that were left out.
+
+    Scans that are out of the same bundles for the same reason share a row.
+    """
     out = analysis.subjects[analysis.subjects["included"] == "no"]
     scans: dict[tuple[str, str, str], list[str]] = {}
     for (scan, group, reason), part in out.groupby(
@@ -127,7 +133,7 @@ def _tested_flags(analysis: Analysis) -> pd.DataFrame:
 
 
 def flag_table(analysis: Analysis) -> Table:
-    """The flags on data that were tested, less those that have been put right."""
+    """Tabulate the flags on data that were tested, less those that have been put right."""
     included, flags = analysis.included, _tested_flags(analysis)
     groups = dict(zip(included["participant_id"], _group_of(analysis, included), strict=True))
     rows = [
@@ -139,6 +145,7 @@ def flag_table(analysis: Analysis) -> Table:
 
 
 def turned_table(analysis: Analysis) -> Table:
+    """Tabulate the scans in which a bundle ran the other way and was reversed."""
     flags = _tested_flags(analysis)
     turned = flags[flags["kind"] == TURNED].groupby("bundle")["scan"]
     return Table(["Bundle", "Scans"], [[name, ", ".join(scans)] for name, scans in turned])

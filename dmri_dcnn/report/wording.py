@@ -8,7 +8,7 @@ MISSING = "n/a"
 
 
 def number(value: float, digits: int = 3) -> str:
-    """To so many significant digits; with an exponent only if it is tiny."""
+    """Format a number to so many significant digits, with an exponent only if it is tiny."""
     if not np.isfinite(value):
         return MISSING
     if 0 < abs(value) < 1e-6:
@@ -17,7 +17,7 @@ def number(value: float, digits: int = 3) -> str:
 
 
 def _alike(values: Iterable[float], spread: float) -> list[str]:
-    """All to the decimal place of the spread's second digit."""
+    """Format values to the decimal place of the spread's second digit."""
     if not spread > 0:
         return [number(value) for value in values]
     places = max(0, 1 - int(np.floor(np.log10(spread))))
@@ -25,6 +25,7 @@ def _alike(values: Iterable[float], spread: float) -> list[str]:
 
 
 def interval(value: float, low: float, high: float) -> str:
+    """Format an estimate as "value [low, high]"."""
     if not np.isfinite(value):
         return MISSING
     return "{} [{}, {}]".format(*_alike((value, low, high), (high - low) / 2))
@@ -38,14 +39,17 @@ def mean_and_deviation(values: np.ndarray) -> str:
 
 
 def series(words: Iterable[str]) -> str:
+    """Join words as "a, b and c"."""
     *first, last = words
     return f"{', '.join(first)} and {last}" if first else last
 
 
 def counted(count: int, thing: str) -> str:
+    """Return a count with its noun, such as "1 scan" or "2 scans"."""
     return f"{count} {thing}{'' if count == 1 else 's'}"
 
 
 def span(values: Iterable[float]) -> str:
+    """Format the range of values as "low to high", or as one number if they are equal."""
     low, high = (number(value, 6) for value in np.percentile(list(values), [0, 100]))
     return low if low == high else f"{low} to {high}"
