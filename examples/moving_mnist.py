@@ -28,6 +28,7 @@ SRU_SCALES = (0.05, 0.1, 0.2, 0.4, 0.8)
 
 
 def build(model, geometry, classes):
+    """Build the named classifier for a geometry and a number of classes."""
     features = FrameFeatures(1, [10], kernel=5, stride=STRIDE, window=5)
     manifold = GEOMETRIES[geometry]
     if model == "lstm":
@@ -42,7 +43,10 @@ def build(model, geometry, classes):
 
 
 def training_and_test(digits, angles, clips_per_class, seed, device="cpu"):
-    """The images of digits are divided first, so that no test digit is seen in training."""
+    """Return the training and the test examples.
+
+    The images of digits are divided first, so that no test digit is seen in training.
+    """
     rng = np.random.default_rng(seed)
     held_out = round(TEST_SHARE * clips_per_class)
     for_test, for_training = np.split(rng.permutation(digits), [round(TEST_SHARE * len(digits))])
@@ -54,7 +58,7 @@ def training_and_test(digits, angles, clips_per_class, seed, device="cpu"):
 
 
 def _seconds(work):
-    """CPU time, after a first run that pays for what is set up once."""
+    """Measure CPU time, after a first run that pays for what is set up once."""
     work()
     began = time.process_time()
     work()
@@ -67,7 +71,10 @@ def _sequence_model_alone(model, packed, batches):
 
 
 def print_times(training):
-    """On one thread. The affine-invariant rows are scaled up from a twentieth of an epoch."""
+    """Print a table of each model's time per epoch.
+
+    On one thread. The affine-invariant rows are scaled up from a twentieth of an epoch.
+    """
     torch.set_num_threads(1)
     print("| Model | Geometry | Seconds per epoch | Sequence model alone |\n|---|---|---|---|")
     rows = [(name, geometry) for geometry in GEOMETRIES for name in MODELS[:3]]

@@ -29,7 +29,7 @@ CLIPS_AT_ONCE = 4
 
 
 def find_videos(folder):
-    """Paths below ``folder``: CLASS/VIDEO, or CLASS/GROUP/VIDEO for clips of one recording."""
+    """List the videos below ``folder``: CLASS/VIDEO, or CLASS/GROUP/VIDEO for one recording."""
     paths = sorted(
         path.relative_to(folder)
         for path in folder.glob("*/**/*")
@@ -45,7 +45,10 @@ def find_videos(folder):
 
 
 def read_clip(path, frames, width, height):
-    """Bytes (frames, 3, height, width). A short video starts with repeats of its first frame."""
+    """Read a video as bytes (frames, 3, height, width).
+
+    A short video starts with repeats of its first frame.
+    """
     try:
         with path.open("rb") as file, av.open(file) as video:
             decoded = video.decode(video=0) if video.streams.video else ()
@@ -61,7 +64,7 @@ def read_clip(path, frames, width, height):
 
 
 def folds_of(videos, labels, count, seed):
-    """Training and test rows. Clips of one recording are alike, so they stay together."""
+    """Return training and test rows. Clips of one recording are alike, so they stay together."""
     groups = np.array([str(Path(*path.parts[:2])) for path in videos])
     for label in np.unique(labels):
         if (sources := len({*groups[labels == label]})) < count:
@@ -75,6 +78,7 @@ def folds_of(videos, labels, count, seed):
 
 
 def build(model, geometry, classes):
+    """Build the named classifier for a geometry and a number of classes."""
     features, manifold = FrameFeatures(3, [4, 6], kernel=7, stride=2), GEOMETRIES[geometry]
     if model == "spd-sru":
         return CovarianceClassifier(features, SpdSru(manifold, features.width + 1), classes)

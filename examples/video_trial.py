@@ -1,4 +1,4 @@
-"""What the two video examples share: training a model once, and the options for it."""
+"""The training run and the options that the two video examples share."""
 
 import argparse
 import time
@@ -17,12 +17,15 @@ GEOMETRIES = {"log-euclidean": LogEuclidean(), "affine-invariant": AffineInvaria
 
 @dataclass(frozen=True)
 class Trial:
+    """The size, speed and test accuracy of one trained model."""
+
     parameters: int
     seconds_per_epoch: float
     accuracy: float
 
 
 def positive(text: str) -> int:
+    """Parse a whole number of 1 or more, for argparse."""
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be 1 or more")
     return int(text)
@@ -55,6 +58,7 @@ def trial(
 
 
 def summary(trials: list[Trial]) -> str:
+    """Summarise trials in one line."""
     accuracies = [run.accuracy for run in trials]
     return (
         f"{trials[0].parameters} parameters, "

@@ -19,7 +19,7 @@ _ENDS = (("left", "right"), ("posterior", "anterior"), ("inferior", "superior"))
 
 @dataclass(frozen=True)
 class Pose:
-    """How one scan lies in the common frame.
+    """The pose of one scan in the common frame.
 
     Attributes
     ----------
@@ -55,13 +55,13 @@ class _Similarity:
     target: Array
 
     def move(self, rows: NDArray[np.bool_], points: Array) -> Array:
-        """Points (scans, count, 3) of the scans in ``rows``."""
+        """Map points (scans, count, 3) of the scans in ``rows`` into the common frame."""
         linear = self.rotation[rows].mT / self.size[rows, None, None]
         return (points - self.source[rows]) @ linear + self.target[rows]
 
 
 def _fit(lines: list[Array], has: NDArray[np.bool_], template: Array) -> _Similarity:
-    """Each scan's best similarity to a template of the shape (bundles, points, 3).
+    """Fit each scan's similarity transform to a template (bundles, points, 3).
 
     ``lines`` holds, by bundle, those of the scans that have it; ``has`` is (scans, bundles).
     Bundles that fit much worse than the others count less, so that one failed tract does not
@@ -96,7 +96,7 @@ def _fit(lines: list[Array], has: NDArray[np.bool_], template: Array) -> _Simila
 def align(
     centres: Mapping[str, Mapping[str, Array]], onto: Mapping[str, Array] | None = None
 ) -> tuple[dict[str, Pose], dict[str, Array]]:
-    """Generalised Procrustes analysis of centre lines, given by scan and then by bundle.
+    """Align centre lines, given by scan and bundle, by generalised Procrustes analysis.
 
     Returns each scan's pose, and each bundle's mean line in mm. The common frame has the
     cohort's mean position, orientation and size, and bundles run as they do in most scans.
@@ -142,7 +142,7 @@ def align(
 
 
 def end_names(line: Array) -> tuple[str, str]:
-    """The anatomical names of a line's first and last point, by the axis they differ most in."""
+    """Name a line's first and last point anatomically, by the axis they differ most in."""
     step = line[-1] - line[0]
     axis = int(np.abs(step).argmax())
     low, high = _ENDS[axis]

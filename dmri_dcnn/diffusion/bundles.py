@@ -22,7 +22,7 @@ _REACH = 0.15
 
 @dataclass(frozen=True)
 class Footprint:
-    """Where one bundle lies in one scan.
+    """The centre line and voxel weights of one bundle in one scan.
 
     Attributes
     ----------
@@ -58,7 +58,7 @@ class _Polylines:
         self._starts, self.lengths = starts[kept, None], (ends - starts)[kept, None]
 
     def at(self, fractions: Array) -> Array:
-        """Points (3, streamlines, count) at these fractions of each streamline's length."""
+        """Return points (3, streamlines, count) at these fractions of each streamline's length."""
         arcs = self._starts + fractions * self.lengths
         # Finding the segment is most of the cost, so it is done once for all three axes.
         along = np.interp(arcs, self._arc, self._numbers)
@@ -70,18 +70,21 @@ class _Polylines:
 
 
 def length_of(curves: Array) -> Array:
-    """Lengths of curves of the shape (..., points, 3)."""
+    """Return the lengths of curves of the shape (..., points, 3)."""
     return np.linalg.norm(np.diff(curves, axis=-2), axis=-1).sum(-1)
 
 
 def interpolation(count: int, onto: int, *, reverse: bool = False) -> Array:
-    """The matrix (onto, count) that resamples equally spaced values."""
+    """Return the matrix (onto, count) that resamples equally spaced values."""
     places = np.linspace(0, count - 1, onto)[:: -1 if reverse else 1]
     return np.maximum(1 - np.abs(places[:, None] - np.arange(count)), 0)
 
 
 def runs_backwards(curves: Array) -> NDArray[np.bool_]:
-    """Which curves (count, points, 3) run against the majority. Only shape counts, not place."""
+    """Return which curves (count, points, 3) run against the majority.
+
+    Only their shape counts, not their position.
+    """
     odd = (curves - curves[:, ::-1]).reshape(len(curves), -1)
     agrees = odd @ odd[np.argsort(np.square(odd).sum(1))[len(odd) // 2]] >= 0
     for _ in range(2):
@@ -104,7 +107,7 @@ def _centre_line(mean: Array) -> Array:
 
 
 def _distinct(codes: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """What ``np.unique`` gives with its inverse, by a table in place of a sort."""
+    """Return what ``np.unique`` gives with its inverse, by a table in place of a sort."""
     seen = np.zeros(codes.max(initial=0) + 1, dtype=bool)
     seen[codes] = True
     distinct, places = np.flatnonzero(seen), np.empty(len(seen), dtype=np.intp)
@@ -113,7 +116,7 @@ def _distinct(codes: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.int
 
 
 def _trilinear(indices: Array, shape: tuple[int, ...]) -> tuple[NDArray[np.intp], sparse.csr_array]:
-    """Voxels, and their mean interpolation weights, for indices (3, streamlines, stations)."""
+    """Return voxels and their mean trilinear weights, for indices (3, streamlines, stations)."""
     limits = np.array(shape, np.float32)[:, None, None]
     inside = ((indices >= -0.5) & (indices <= limits - 0.5)).all(0)
     offsets = np.clip(indices, 0, limits - 1)
@@ -144,7 +147,7 @@ def _trilinear(indices: Array, shape: tuple[int, ...]) -> tuple[NDArray[np.intp]
 
 
 def _beyond(points: Array, centre: Array, tangents: Array) -> Array:
-    """How far points (3, streamlines, stations) lie past their stations' planes."""
+    """Return how far points (3, streamlines, stations) lie past their stations' planes."""
     along = np.einsum("xls,xs->ls", points, tangents.T.astype(points.dtype, order="C"))
     return along - (centre * tangents).sum(1).astype(points.dtype)
 
@@ -152,7 +155,9 @@ def _beyond(points: Array, centre: Array, tangents: Array) -> Array:
 def bundle_footprint(
     points: Array, counts: NDArray[np.intp], affine: Array, shape: tuple[int, ...]
 ) -> Footprint:
-    """Sample every streamline where it crosses the plane normal to the centre line.
+    """Return a bundle's footprint: its centre line and the voxel weights along it.
+
+    Every streamline is sampled where it crosses the plane normal to the centre line.
 
     ``points`` holds all streamlines, one after another, in world mm; ``counts`` their sizes.
     Streamlines may run either way, and each weighs the same, so repeated paths count again.

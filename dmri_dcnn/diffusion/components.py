@@ -6,7 +6,7 @@ from dmri_dcnn.diffusion.scalars import Array, compose
 
 
 def fibre_frames(template: Array) -> Array:
-    """Frames (nodes, 3, 3) whose first column is the principal direction.
+    """Return frames (nodes, 3, 3) whose first column is the principal direction.
 
     The other two turn as little as they can from node to node. Eigenvectors would jump about
     wherever the two small eigenvalues are close.
@@ -24,7 +24,7 @@ def fibre_frames(template: Array) -> Array:
 def tensor_components(
     template: Array, tangents: Array, eigenvalues: Array
 ) -> dict[str, list[Array]]:
-    """Three kinds of change, each in one or two views of the shape (subjects, nodes, 2).
+    """Split tangents into three kinds of change, each in one or two views (subjects, nodes, 2).
 
     ``diffusivity`` is the change in (log AD, log RD); ``direction`` the tilt of the principal
     axis; ``planarity`` the change in shape across it.
@@ -67,7 +67,7 @@ def _unrolled(deviations: Array, typical: Array) -> Array:
 
 
 def tilt_degrees(template: Array, principal: Array) -> Array:
-    """Principal axes (subjects, nodes, 3) as two angles from the template's."""
+    """Return principal axes (subjects, nodes, 3) as two angles from the template's."""
     local = np.einsum("snx,nxk->snk", principal, fibre_frames(template))
     local *= np.copysign(1, local[..., :1])
     angle = np.arccos(np.minimum(local[..., :1], 1))
@@ -75,14 +75,17 @@ def tilt_degrees(template: Array, principal: Array) -> Array:
 
 
 def generalised_anisotropy(roots: Array) -> Array:
-    """GFA (Tuch 2004) over all 724 directions, from unit half-vectors of square-root ODFs."""
+    """Return the GFA (Tuch 2004) over all 724 directions.
+
+    ``roots`` holds the unit half-vectors of square-root ODFs.
+    """
     half = roots.shape[-1]
     squares = np.square(np.square(roots)).sum(-1, dtype=float)
     return np.sqrt(np.maximum(1 - 1 / (half * squares), 0) * 2 * half / (2 * half - 1))
 
 
 def leading_components(tangents: Array, count: int) -> Array:
-    """Tangents (subjects, nodes, coordinates) along the bundle's leading principal axes."""
+    """Project tangents (subjects, nodes, coordinates) on the bundle's leading principal axes."""
     flat = tangents.swapaxes(0, 1).reshape(-1, tangents.shape[-1])
     axes = np.linalg.eigh((flat.T @ flat).astype(float))[1][:, : -count - 1 : -1]
     return (tangents @ axes.astype(tangents.dtype)).astype(float)

@@ -1,4 +1,4 @@
-"""Do the fitted fibre directions follow the bundles? If not, is the gradient table to blame?"""
+"""Check that fitted fibres follow the bundles, and whether the gradient table is at fault."""
 
 from itertools import permutations
 
@@ -17,7 +17,10 @@ _AS_GOOD_DEGREES = 1.0
 
 
 def _corrections() -> dict[str, Array]:
-    """The 24 ways to reorder and negate a table's axes. Negating two is negating the third."""
+    """Return the 24 ways to reorder and negate a table's axes.
+
+    Negating two is negating the third.
+    """
     matrices: dict[str, Array] = {}
     for order in permutations(range(3)):
         moved = [_AXES[place] for place, axis in enumerate(order) if place != axis]
@@ -39,7 +42,7 @@ CORRECTIONS = _corrections()
 def tangent_angles(
     moments: Array, rotation: Array, centre: Array, affine: Array
 ) -> dict[str, float] | None:
-    """The mean angle in degrees between fibres and bundle, under each of `CORRECTIONS`.
+    """Return the mean angle in degrees between fibres and bundle, under each of `CORRECTIONS`.
 
     Parameters
     ----------
@@ -68,7 +71,7 @@ def tangent_angles(
 
 
 def likely_corrections(angles: dict[str, float]) -> list[str]:
-    """The corrections that fit clearly better than the table as it is, the best first.
+    """Return the corrections that fit clearly better than the table as it is, the best first.
 
     Bundles that lie in one plane cannot tell some corrections apart, so there may be several.
     Those that reorder axes are rarer faults, and are named only if negating one will not do.

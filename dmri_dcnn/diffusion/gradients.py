@@ -37,7 +37,7 @@ class Gradients:
 
     @cached_property
     def shell_of(self) -> Array:
-        """Each volume's shell, as the mean of its b-values."""
+        """Return each volume's shell, as the mean of its b-values."""
         ordered = np.unique(self.bvals)
         starts = ordered[1:][(np.diff(ordered) > _SHELL_GAP) | (ordered[:-1] == 0)]
         shell = np.searchsorted(starts, self.bvals, side="right")
@@ -45,12 +45,12 @@ class Gradients:
 
     @property
     def shells(self) -> list[int]:
-        """The b-values of the shells above 0."""
+        """Return the b-values of the shells above 0."""
         return [int(shell) for shell in np.unique(self.shell_of) if shell > 0]
 
     @property
     def distinct_directions(self) -> int:
-        """Directions more than 2° apart, counting opposite ones once."""
+        """Count the directions more than 2° apart, taking opposite ones as one."""
         weighted = self.directions[self.bvals > 0]
         repeats = np.tril(np.abs(weighted @ weighted.T) > np.cos(np.radians(2)), -1)
         return int((~repeats.any(1)).sum())
@@ -69,7 +69,10 @@ def voxel_to_world(vectors: Array, affine: Array, *, fsl: bool) -> Array:
 
 
 def to_world(convention: str, affine: Array) -> Array:
-    """The matrix from ``fsl``, ``voxel`` or ``world`` axes to world axes, for column vectors."""
+    """Return the matrix from ``fsl``, ``voxel`` or ``world`` axes to world axes.
+
+    It acts on column vectors.
+    """
     if convention == "world":
         return np.eye(3)
     return voxel_to_world(np.eye(3), affine, fsl=convention == "fsl").T

@@ -9,7 +9,7 @@ _HIGHEST_SNR = 200
 
 
 def signal_to_noise(residuals: Array, parameters: int, b0: Array) -> float | None:
-    """Median b=0 signal over the noise's standard deviation, or None if the fit is exact.
+    """Return the median b=0 signal over the noise's standard deviation; None for an exact fit.
 
     ``residuals`` has the shape (volumes, voxels). Dark voxels are left out, since without a
     mask most of them are air.

@@ -26,13 +26,13 @@ _SHORE_COEFFICIENTS = {4: 22, 6: 50}
 
 @dataclass(frozen=True)
 class OdfModel:
-    """``shore`` or ``csa`` (constant solid angle), and the largest harmonic order."""
+    """An ODF model, ``shore`` or ``csa`` (constant solid angle), and its top harmonic order."""
 
     name: str
     order: int
 
     def shortfall(self, gradients: Gradients) -> str | None:
-        """What the gradients lack for this model, if anything."""
+        """Say what the gradients lack for this model, if anything."""
         directions = (self.order + 1) * (self.order + 2) // 2
         volumes = _SHORE_COEFFICIENTS[self.order] if self.name == "shore" else directions
         if gradients.distinct_directions >= directions and (gradients.bvals > 0).sum() >= volumes:
@@ -45,14 +45,20 @@ class OdfModel:
 
 
 def choose_model(gradients: Gradients) -> OdfModel:
-    """SHORE for several shells and CSA for one; order 6 if there are directions enough, else 4."""
+    """Choose SHORE for several shells and CSA for one.
+
+    The order is 6 if there are enough directions, and otherwise 4.
+    """
     model = OdfModel("shore" if len(gradients.shells) > 1 else "csa", 6)
     return OdfModel(model.name, 4) if model.shortfall(gradients) else model
 
 
 @cache
 def directions() -> Array:
-    """One of each opposite pair among the 724; the other half are their negatives, in order."""
+    """Return one of each opposite pair among the 724 directions.
+
+    The other half are their negatives, in the same order.
+    """
     return get_sphere(name=SPHERE).vertices[:362]
 
 
@@ -64,7 +70,7 @@ def harmonics(vectors: Array, order: int) -> Array:
 
 @cache
 def _to_stored(model: OdfModel) -> Array:
-    """From the coefficients of DIPY's model to the stored ones; the same for every scan."""
+    """Return the matrix from DIPY's coefficients to the stored ones, the same for every scan."""
     with _dipy_basis():
         if model.name == "shore":
             on_sphere = shore.shore_matrix_odf(model.order, _SHORE_ZETA, directions())
@@ -76,7 +82,7 @@ def _to_stored(model: OdfModel) -> Array:
 
 @contextmanager
 def _dipy_basis() -> Iterator[None]:
-    """DIPY's models use its legacy basis inside and warn of it; none of that leaves this module."""
+    """Silence DIPY's warning about its legacy basis, which never leaves this module."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PendingDeprecationWarning)
         yield
@@ -107,7 +113,7 @@ class OdfFitter:
                 self._fitted_b0 = basis[self._unweighted][0] @ solver
 
     def fit(self, signal: Array) -> Array:
-        """Coefficients (voxels, count) of a signal (volumes, voxels); zero where it is unusable."""
+        """Fit coefficients (voxels, count) to a signal (volumes, voxels); zero where unusable."""
         if self._csa is None:
             # One pass over the signal. A sample that is not finite spoils all of its voxel's rows.
             with np.errstate(invalid="ignore"):
@@ -124,7 +130,7 @@ class OdfFitter:
         return coefficients
 
     def signal_to_noise(self, signal: Array) -> float | None:
-        """From the residuals of the signal (volumes, voxels) in the model's basis."""
+        """Estimate the SNR from the residuals of a signal (volumes, voxels)."""
         basis = self._signal_basis
         residuals = signal - basis @ np.linalg.pinv(basis, rtol=1e-8) @ signal
         rank = int(np.linalg.matrix_rank(basis, rtol=1e-8))
@@ -132,7 +138,7 @@ class OdfFitter:
 
 
 def square_root_odfs(coefficients: Array, rotation: Array) -> tuple[Array, Array]:
-    """Unit vectors (voxels, 362) for ODFs turned by ``rotation``, and each one's negative share.
+    """Return unit vectors (voxels, 362) of rotated ODFs, and each ODF's negative share.
 
     Negative values become 0 before the rest are scaled to sum to 1. An ODF is equal at opposite
     directions, so these half-vectors are as far apart as the full points of S^723.

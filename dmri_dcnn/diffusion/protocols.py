@@ -8,20 +8,23 @@ import numpy as np
 
 
 def same_shells(one: Sequence[float], other: Sequence[float]) -> bool:
-    """Scanners round b-values."""
+    """Return whether two lists of b-values agree to 5%, since scanners round them."""
     return len(one) == len(other) and np.allclose(one, other, 0.05)
 
 
 @dataclass(frozen=True)
 class Acquisition:
-    """Tensors that were fitted elsewhere have no shells and no volumes."""
+    """A scan's shells, number of volumes and voxel size.
+
+    Tensors that were fitted elsewhere have no shells and no volumes.
+    """
 
     shells: Sequence[float]
     volumes: int | None
     voxel_mm: float
 
     def resembles(self, other: "Acquisition") -> bool:
-        """Preprocessing drops a few volumes."""
+        """Return whether two scans share a protocol, allowing for a few dropped volumes."""
         return (
             same_shells(self.shells, other.shells)
             and np.allclose(self.voxel_mm, other.voxel_mm, 0.05)
@@ -35,7 +38,7 @@ class Acquisition:
 
 
 def sort_protocols(scans: Mapping[str, Acquisition]) -> dict[str, list[str]]:
-    """The scans of each protocol under its description, the commonest protocol first."""
+    """Group scans under their protocol's description, the commonest protocol first."""
     counts = Counter(map(str, scans.values()))
     typical: dict[str, Acquisition] = {}
     members: dict[str, list[str]] = {}

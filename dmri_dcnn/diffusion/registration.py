@@ -32,7 +32,7 @@ _FEWEST_SLICES = 8
 
 @dataclass(frozen=True)
 class Agreement:
-    """How well a transformed scan fits the template.
+    """Measures of how well a transformed scan fits the template.
 
     Attributes
     ----------
@@ -54,6 +54,7 @@ class Agreement:
 
     @property
     def fault(self) -> str | None:
+        """Return why the fit is unacceptable, or None."""
         if self.stretch > _MOST_STRETCH:
             return f"it would be stretched or shrunk {self.stretch:.1f}-fold"
         if self.coverage < _LEAST_COVERAGE:
@@ -69,19 +70,22 @@ class Agreement:
 
     @property
     def is_sure(self) -> bool:
+        """Return whether the fit is good enough to stop searching."""
         return not self.fault and (self.likeness is None or self.likeness >= _SURE_LIKENESS)
 
     @property
     def merit(self) -> float:
+        """Return a score for ranking fits; higher is better."""
         return -1.0 if self.fault else self.likeness or 0.0
 
 
 def dice(one: Mask, other: Mask) -> float:
+    """Return Dice's coefficient of two masks."""
     return float(2 * (one & other).sum() / max(one.sum() + other.sum(), 1))
 
 
 def _correlation_ratio(given: Array, values: Array) -> float:
-    """Unlike a correlation, it allows the template to be of any contrast."""
+    """Return the correlation ratio, which unlike a correlation suits a template of any contrast."""
     if len(values) < _BINS or not values.std():
         return 0.0
     low, high = np.percentile(given, [1, 99])
@@ -118,7 +122,7 @@ def _smoothed(volume: Volume, step_mm: float) -> Array:
 
 
 def _refine(template: Volume, scan: Volume, start: Array, samples: int, *, rigid: bool) -> Array:
-    """One level of the search.
+    """Refine a transform at one level of the search.
 
     DIPY's own loop takes radians and millimetres about the world's origin as they come, and needs
     hundreds of steps. About the brain's centre, and in units of its radius, tens are enough.
@@ -157,7 +161,7 @@ def _refine(template: Volume, scan: Volume, start: Array, samples: int, *, rigid
 
 
 def _search(template: Volume, scan: Volume, axis: str, degrees: float) -> tuple[Array, Agreement]:
-    """From the headers' orientations, turned about one axis."""
+    """Search for a transform, starting from the headers' orientations turned about one axis."""
     turn = np.eye(4)
     turn[:3, :3] = Rotation.from_euler(axis, degrees, degrees=True).as_matrix()
     transform: Array = shift(scan.points.mean(0)) @ turn @ shift(-template.points.mean(0))
@@ -167,7 +171,10 @@ def _search(template: Volume, scan: Volume, axis: str, degrees: float) -> tuple[
 
 
 def register(template: Volume, scan: Volume) -> tuple[Array, Agreement]:
-    """A middling fit may be the best that two contrasts allow, so it is tried against others."""
+    """Register a scan to the template, and return the transform and its agreement.
+
+    A middling fit may be the best that two contrasts allow, so it is compared with other starts.
+    """
     if min(*scan.values.shape, *template.values.shape) < _FEWEST_SLICES:
         raise InputError(f"Registration needs at least {_FEWEST_SLICES} slices. Use whole brains.")
     fits = []
@@ -190,7 +197,10 @@ def register(template: Volume, scan: Volume) -> tuple[Array, Agreement]:
 
 
 def check_transform(template: Volume, scan: Volume, transform: Array) -> Agreement:
-    """Raises `InputError` if a given transform is clearly wrong, as its inverse would be."""
+    """Return a given transform's agreement, or raise `InputError` if it is clearly wrong.
+
+    The inverse of the right transform, for example, is refused.
+    """
     fit = _agreement(template, scan, transform)
     if fit.fault:
         raise InputError(fit.fault)
@@ -202,7 +212,7 @@ def check_transform(template: Volume, scan: Volume, transform: Array) -> Agreeme
 
 
 def average(scans: Sequence[Volume], transforms: Sequence[Array], voxel_mm: float) -> Volume:
-    """The mean of brains registered to one of them, in their mean pose, size and shape."""
+    """Return the mean of brains registered to one of them, in their mean pose, size and shape."""
     mean = expm(np.mean([logm(matrix[:3, :3]).real for matrix in transforms], axis=0))
     undo = np.eye(4)
     undo[:3, :3] = np.linalg.inv(mean)

@@ -25,12 +25,12 @@ _MOST_SCALING = 3
 
 
 def _bands(order: int) -> NDArray[np.intp]:
-    """Which of the features each harmonic belongs to."""
+    """Return which of the features each harmonic belongs to."""
     return harmonic_degrees(order) // 2
 
 
 def amplitudes(signal: MaskedSignal, order: int) -> MaskedSignal:
-    """The roots of the RISH features: the norm of each even degree's coefficients."""
+    """Return the roots of the RISH features: the norm of each even degree's coefficients."""
     squares = np.square(signal.coefficients, dtype=np.float32)
     sums = [squares[_bands(order) == band].sum(0) for band in range(order // 2 + 1)]
     return MaskedSignal(np.sqrt(sums), signal.mask)
@@ -55,7 +55,10 @@ class SiteMeans:
 
 
 def site_means(people: Iterable[Iterable[MaskedSignal]]) -> SiteMeans:
-    """From the amplitudes of each person's scans. A person counts once, however often scanned."""
+    """Average the RISH features of a site, from the amplitudes of each person's scans.
+
+    A person counts once, however often scanned.
+    """
     sums: list = [0, 0]
     counts: list = [0, 0]
     for index, scans in enumerate(people):
@@ -71,7 +74,7 @@ def site_means(people: Iterable[Iterable[MaskedSignal]]) -> SiteMeans:
 
 
 def _trends(mean_signal: Array, error: Array, known: Mask) -> Array:
-    """Maps (13, X, Y, Z): a cubic in the kind of tissue, then slopes in space that vary with it.
+    """Return maps (13, X, Y, Z): a cubic in tissue type, then spatial slopes that vary with it.
 
     A scanner changes fluid and white matter by different factors, which no smoothing can follow.
     """
@@ -87,7 +90,7 @@ def _trends(mean_signal: Array, error: Array, known: Mask) -> Array:
 
 
 class _Layers:
-    """Splits a difference, relative to ``level``, into what each finer model of it adds."""
+    """A splitter of a difference, relative to ``level``, into what each finer model of it adds."""
 
     def __init__(self, level: Array, trends: Array, known: Mask, spacing: Array) -> None:
         self._level, self._trends, self._known = level, trends, known
@@ -118,7 +121,7 @@ class _Layers:
 
 
 def learn_scales(sites: Sequence[SiteMeans], spacing: Array) -> NDArray[np.float16]:
-    """Factors (sites, degrees, X, Y, Z) that take each site to the mean of the sites.
+    """Return factors (sites, degrees, X, Y, Z) that take each site to the mean of the sites.
 
     Voxel by voxel, a ratio of means is mostly the references' own anatomy and noise, which it
     would stamp on every other scan of the site. So it is split into layers from coarse to fine,

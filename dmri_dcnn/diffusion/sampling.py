@@ -12,7 +12,7 @@ _MEAN_ITERATIONS = 3
 def node_weights(
     trace: Footprint, nodes: int, values: Array, *, reverse: bool
 ) -> tuple[Array, Array]:
-    """Weights (nodes, usable voxels) whose rows sum to 1, and those voxels' values.
+    """Return weights (nodes, usable voxels) whose rows sum to 1, and those voxels' values.
 
     ``values`` (voxels, ...) is zero where a voxel is unusable. A node with under half of its
     weight on usable voxels gets NaN.
@@ -24,7 +24,7 @@ def node_weights(
 
 
 def mean_tensors(weights: Array, components: Array, rotation: Array) -> tuple[Array, Array]:
-    """Each node's rotated mean tensor, and its mean FA.
+    """Return each node's rotated mean tensor, and its mean FA.
 
     The mean is arithmetic: noise biases a mean of logarithms, and more so in a noisier scan.
     """
@@ -33,7 +33,7 @@ def mean_tensors(weights: Array, components: Array, rotation: Array) -> tuple[Ar
 
 
 def mean_on_sphere(weights: Array, points: Array) -> Array:
-    """Weighted Fréchet means (nodes, coordinates) of unit vectors (voxels, coordinates)."""
+    """Return weighted Fréchet means (nodes, coordinates) of unit vectors (voxels, coordinates)."""
     pulls = weights = weights.astype(points.dtype)
     for _ in range(_MEAN_ITERATIONS):
         mean = pulls @ points

@@ -10,22 +10,22 @@ ROWS, COLUMNS = np.tril_indices(3)
 
 
 def to_matrices(components: Array) -> Array:
-    """(..., 6) in NIfTI order to (..., 3, 3)."""
+    """Convert components (..., 6) in NIfTI order to matrices (..., 3, 3)."""
     return components[..., [[0, 1, 3], [1, 2, 4], [3, 4, 5]]]
 
 
 def to_components(matrices: Array) -> Array:
-    """(..., 3, 3) to (..., 6) in NIfTI order."""
+    """Convert matrices (..., 3, 3) to components (..., 6) in NIfTI order."""
     return matrices[..., ROWS, COLUMNS]
 
 
 def compose(eigenvalues: Array, eigenvectors: Array) -> Array:
-    """Symmetric matrices from their eigenvalues, and eigenvectors in columns."""
+    """Return symmetric matrices from their eigenvalues, and eigenvectors in columns."""
     return (eigenvectors * eigenvalues[..., None, :]) @ eigenvectors.swapaxes(-1, -2)
 
 
 def principal_axes(components: Array) -> tuple[Array, Array]:
-    """Ascending eigenvalues, and the largest one's unit vector, of components (voxels, 6).
+    """Return the ascending eigenvalues and the principal unit vector of components (voxels, 6).
 
     The roots of the cubic are taken in closed form, several times faster than by LAPACK.
     """
@@ -51,14 +51,14 @@ def principal_axes(components: Array) -> tuple[Array, Array]:
 
 
 def anisotropy(matrices: Array) -> Array:
-    """FA, from the size of the traceless part; 0 for a zero tensor."""
+    """Return FA, from the size of the traceless part; 0 for a zero tensor."""
     total = np.square(matrices).sum((-2, -1))
     isotropic = np.square(np.trace(matrices, axis1=-2, axis2=-1)) / 3
     return np.sqrt(1.5 * np.maximum(total - isotropic, 0) / np.where(total > 0, total, 1))
 
 
 def diffusivities(eigenvalues: Array) -> dict[str, Array]:
-    """MD, AD and RD from eigenvalues in ascending order."""
+    """Return MD, AD and RD from eigenvalues in ascending order."""
     return {
         "md": eigenvalues.mean(-1),
         "ad": eigenvalues[..., 2],

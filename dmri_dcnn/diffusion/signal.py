@@ -16,7 +16,7 @@ _LARGEST_RATIO = 2
 
 
 def select_shell(gradients: Gradients, shell: float | None) -> Gradients:
-    """The b=0 volumes and the shell within 5% of ``shell``, or the only one."""
+    """Return the b=0 volumes and the shell within 5% of ``shell``, or the only one."""
     present = ", ".join(map(str, gradients.shells))
     if shell is None and len(gradients.shells) > 1:
         raise InputError(f"There are several shells, at b = {present}. Choose one with --shell.")
@@ -41,11 +41,12 @@ def _shortfall(gradients: Gradients, order: int) -> str | None:
 
 
 def highest_order(gradients: Gradients) -> int:
-    """The highest order up to 6 that one shell's directions determine; failing all, 2."""
+    """Return the highest order up to 6 that one shell's directions determine; failing all, 2."""
     return next((order for order in _USUAL_ORDERS if not _shortfall(gradients, order)), 2)
 
 
 def require_order(gradients: Gradients, order: int) -> None:
+    """Raise `InputError` unless the shell's directions determine harmonics of this order."""
     if shortfall := _shortfall(gradients, order):
         lower = highest_order(gradients)
         fix = "" if _shortfall(gradients, lower) else f", or resample with --order {lower}"
@@ -55,7 +56,7 @@ def require_order(gradients: Gradients, order: int) -> None:
 
 
 def attenuations(signal: Array, gradients: Gradients) -> tuple[Array, NDArray[np.bool_]]:
-    """Weighted samples over the mean b=0, (directions, usable voxels), and which are usable.
+    """Return the signal over its mean b=0, (directions, usable voxels), and which are usable.
 
     ``signal`` is (volumes, voxels). Where b=0 is next to nothing, a ratio is only noise, and
     may be of any size: such voxels are dropped, and other ratios are limited.
@@ -72,5 +73,5 @@ def attenuations(signal: Array, gradients: Gradients) -> tuple[Array, NDArray[np
 
 
 def fit_harmonics(ratios: Array, directions: Array, order: int) -> Array:
-    """Least-squares coefficients (harmonics, voxels) of ratios (directions, voxels)."""
+    """Fit least-squares coefficients (harmonics, voxels) of ratios (directions, voxels)."""
     return np.linalg.pinv(harmonics(directions.astype(float), order)).astype(ratios.dtype) @ ratios

@@ -48,14 +48,14 @@ class TensorFit:
 
 
 def design_matrix(gradients: Gradients) -> Array:
-    """Maps six components in µm²/ms, and log S0, to the log signal."""
+    """Return the matrix that maps six components in µm²/ms, and log S0, to the log signal."""
     products = gradients.directions[:, ROWS] * gradients.directions[:, COLUMNS]
     weighting = -gradients.bvals[:, None] / _B_UNIT * products * np.where(ROWS == COLUMNS, 1, 2)
     return np.column_stack([weighting, np.ones(len(products))])
 
 
 def low_shells(gradients: Gradients, max_b: float) -> Gradients:
-    """The shells up to ``max_b``, and as few more as it takes to determine a tensor."""
+    """Select the shells up to ``max_b``, and as few more as it takes to determine a tensor."""
     for shell in gradients.shells:
         chosen = gradients.select(gradients.shell_of <= max(shell, max_b * _MAX_B_SLACK))
         unit_b = Gradients(np.sign(chosen.bvals) * _B_UNIT, chosen.directions, chosen.volumes)
@@ -71,7 +71,7 @@ def low_shells(gradients: Gradients, max_b: float) -> Gradients:
 
 
 def _solve(design: Array, weights: Array, values: Array) -> Array:
-    """Weighted least squares for each column, shape (parameters, voxels); NaN where singular.
+    """Solve weighted least squares for each column: (parameters, voxels), NaN where singular.
 
     Elimination runs over all voxels together: LAPACK would be called once for each.
     """
@@ -93,7 +93,10 @@ def _solve(design: Array, weights: Array, values: Array) -> Array:
 
 
 def _weighted_fit(design: Array, inverse: Array, signal: Array) -> Array:
-    """Weights are the squared signal that an unweighted fit predicts (Salvador et al. 2005)."""
+    """Fit the log signal by weighted least squares (Salvador et al. 2005).
+
+    The weights are the squared signal that an unweighted fit predicts.
+    """
     valid = np.isfinite(signal) & (signal > 0)
     gaps = np.flatnonzero(~valid.all(0))
     logs = np.log(np.where(valid, signal, 1) if len(gaps) else signal, dtype=float)
@@ -111,7 +114,7 @@ def _weighted_fit(design: Array, inverse: Array, signal: Array) -> Array:
 
 
 def _nonlinear_fit(signal: Array, gradients: Gradients, method: str, sigma: float | None) -> Array:
-    """DIPY's fit, to the finite samples of each voxel; components (voxels, 6) in mm²/s."""
+    """Fit each voxel's finite samples with DIPY, and return components (voxels, 6) in mm²/s."""
     from dipy.core.gradients import gradient_table
     from dipy.reconst.dti import TensorModel
 

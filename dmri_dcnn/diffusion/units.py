@@ -8,5 +8,8 @@ _TYPICAL_DIFFUSIVITY = 7e-4
 
 
 def unit_factor(typical: Array) -> Array:
-    """The power of 1000 that brings a median diffusivity to mm²/s; tissue leaves no doubt."""
+    """Return the power of 1000 that brings a median diffusivity to mm²/s.
+
+    Tissue's diffusivity varies too little to leave the unit in doubt.
+    """
     return 1000 ** np.round(np.log10(_TYPICAL_DIFFUSIVITY / typical) / 3)

@@ -27,7 +27,7 @@ class Volume:
 
     @property
     def points(self) -> Array:
-        """World coordinates (voxels, 3) of the brain."""
+        """Return world coordinates (voxels, 3) of the brain."""
         return np.argwhere(self.values > 0) @ self.affine[:3, :3].T + self.affine[:3, 3]
 
     @property
@@ -49,7 +49,7 @@ class MaskedSignal:
     mask: Mask
 
     def dense(self) -> NDArray[np.float32]:
-        """(harmonics, X, Y, Z), and 0 outside the mask."""
+        """Return the coefficients as volumes (harmonics, X, Y, Z), with 0 outside the mask."""
         volumes = np.zeros((len(self.coefficients), *self.mask.shape), np.float32)
         for volume, values in zip(volumes, self.coefficients, strict=True):
             volume[self.mask] = values
@@ -57,13 +57,17 @@ class MaskedSignal:
 
 
 def shift(by: Array | list[int]) -> Array:
+    """Return the 4x4 matrix of a translation."""
     matrix = np.eye(4)
     matrix[:3, 3] = by
     return matrix
 
 
 def find_brain(values: NDArray) -> Mask:
-    """The largest bright body, with its holes filled. Good for a mean of weighted volumes."""
+    """Return a mask of the largest bright body, with its holes filled.
+
+    This works well on a mean of diffusion-weighted volumes.
+    """
     from dipy.segment.threshold import otsu  # DIPY is slow to import
 
     # The root keeps a dim centre or a bright rim from being taken for a class of its own.
@@ -84,7 +88,7 @@ def find_brain(values: NDArray) -> Mask:
 
 
 def grid_around(points: Array, voxel_mm: float) -> tuple[tuple[int, ...], Array]:
-    """The shape and affine of a grid along the world's axes that holds points (count, 3)."""
+    """Return the shape and affine of a grid along the world's axes that holds points (count, 3)."""
     first = np.floor(points.min(0) / voxel_mm) - _MARGIN
     last = np.ceil(points.max(0) / voxel_mm) + _MARGIN
     affine = np.diag([voxel_mm, voxel_mm, voxel_mm, 1.0]) @ shift(first)
@@ -94,7 +98,7 @@ def grid_around(points: Array, voxel_mm: float) -> tuple[tuple[int, ...], Array]
 def resample(
     signal: MaskedSignal, to_source: Array, shape: tuple[int, ...]
 ) -> tuple[MaskedSignal, Mask]:
-    """The signal on another grid, and the voxels of that grid which the source's grid covers.
+    """Resample a signal to another grid, and return it with the voxels that the source covers.
 
     ``to_source`` maps the new voxel indices to the old. Weights are trilinear and ignore voxels
     outside the mask, so the brain's rim keeps its level. A finer source is first smoothed.
@@ -120,7 +124,10 @@ def resample(
 def resample_volume(
     volume: Volume, shape: tuple[int, ...], affine: Array, transform: Array | None = None
 ) -> tuple[Volume, Mask]:
-    """As `resample`. ``transform`` maps the new grid's world coordinates to the volume's."""
+    """Resample a volume, as `resample` does a signal.
+
+    ``transform`` maps the new grid's world coordinates to the volume's.
+    """
     brain = volume.values > 0
     placed = affine if transform is None else transform @ affine
     moved, covered = resample(

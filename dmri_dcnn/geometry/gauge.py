@@ -29,7 +29,7 @@ RING_RADII = np.sqrt(4 * np.pi / PIXELS) * np.array([1, 2])
 
 @dataclass(frozen=True)
 class Stencil:
-    """Five responses, each (2 radial profiles, output pixel, input pixel).
+    """The five responses of a stencil, each (2 radial profiles, output pixel, input pixel).
 
     Each sums over neighbours with weight w and bearing θ, after parallel transport of z to the
     output pixel. Their real and imaginary parts span all steerable kernels between scalars s and
@@ -44,7 +44,10 @@ class Stencil:
 
 
 def frames(gauge: Array | float = 0.0) -> Complex:
-    """e1 + i e2 at every pixel, shape (192, 3). Its product with a vector in space is z."""
+    """Return e1 + i e2 at every pixel, shape (192, 3).
+
+    Its product with a vector in space is z.
+    """
     directions = pixel_directions()
     east = np.cross([0, 0, 1], directions)
     east /= np.linalg.norm(east, axis=1, keepdims=True)
@@ -52,7 +55,7 @@ def frames(gauge: Array | float = 0.0) -> Complex:
 
 
 def plain_stencil(gauge: Array | float = 0.0) -> Stencil:
-    """A pixel and its neighbours, weighted by a falling and a rising linear profile.
+    """Return the stencil of a pixel and its neighbours, with falling and rising linear profiles.
 
     The neighbours lie unevenly, so the responses depend on how the signal is turned on the grid.
     """
@@ -74,7 +77,7 @@ def plain_stencil(gauge: Array | float = 0.0) -> Stencil:
 
 
 def spectral_stencil(gauge: Array | float = 0.0) -> Stencil:
-    """Exact means over two rings around each pixel, of the field's part up to degree 10.
+    """Return the stencil of exact means over two rings around each pixel, up to degree 10.
 
     A ring's mean commutes with rotations, so it only scales each degree of the harmonics (for
     scalars) or of their gradients (for vectors).

@@ -13,7 +13,7 @@ BAND_LIMIT = 10
 
 
 def pixel_directions() -> Array:
-    """Unit vectors (192, 3) in RING order. The first 96 hold one of each antipodal pair."""
+    """Return unit vectors (192, 3) in RING order. The first 96 hold one of each antipodal pair."""
     rings = []
     for ring in range(1, 4 * NSIDE):
         from_pole = min(ring, 4 * NSIDE - ring)
@@ -30,7 +30,7 @@ def pixel_directions() -> Array:
 
 
 def harmonic_degrees(order: int, *, even: bool = True) -> NDArray[np.intp]:
-    """The degree l of each column of `harmonics`."""
+    """Return the degree l of each column of `harmonics`."""
     degrees = np.arange(0, order + 1, 2 if even else 1)
     return np.repeat(degrees, 2 * degrees + 1)
 
@@ -50,13 +50,26 @@ def _real(values: NDArray[np.complex128], m: NDArray[np.intp]) -> Array:
 
 
 def harmonics(directions: Array, order: int, *, even: bool = True) -> Array:
-    """Real orthonormal harmonics (directions, columns), in MRtrix3's order and signs."""
+    """Return real orthonormal harmonics (directions, columns), in MRtrix3's order and signs.
+
+    Parameters
+    ----------
+    directions : shape (directions, 3)
+        Unit vectors.
+    order
+        The highest degree.
+    even
+        Keep only the even degrees, which describe antipodally symmetric functions.
+    """
     degree, m = _indices(order, even)
     return _real(sph_harm_y(degree, np.abs(m), *_angles(directions)), m)
 
 
 def harmonic_gradients(directions: Array, order: int) -> NDArray[np.complex128]:
-    """Gradients of the harmonics of every degree, as southward + i eastward. Not at the poles."""
+    """Return the gradients of the harmonics of every degree, as southward + i eastward.
+
+    They are not defined at the poles.
+    """
     degree, m = _indices(order, even=False)
     polar, azimuth = _angles(directions)
     slopes = sph_harm_y(degree, np.abs(m), polar, azimuth, diff_n=1)[1]
@@ -64,13 +77,13 @@ def harmonic_gradients(directions: Array, order: int) -> NDArray[np.complex128]:
 
 
 def quadrature_weights() -> Array:
-    """Weights of the pixels that give a function's exact mean, up to `BAND_LIMIT`."""
+    """Return weights of the pixels that give a function's exact mean, up to `BAND_LIMIT`."""
     weights = np.linalg.pinv(harmonics(pixel_directions(), BAND_LIMIT, even=False))[0]
     return weights / weights.sum()
 
 
 def adjacency() -> NDArray[np.bool_]:
-    """Which pixels (192, 192) share an edge or a corner. Each has 7 or 8 such neighbours."""
+    """Return which pixels (192, 192) share an edge or a corner. Each has 7 or 8 such neighbours."""
     import healpy  # Slow to load, and only the plain stencil needs it.
 
     # healpy pads with -1, which matches no pixel here.

@@ -1,4 +1,4 @@
-"""What a network needs from the space its data lie in."""
+"""The operations that a network needs from the manifold its data lie on."""
 
 from abc import ABC, abstractmethod
 
@@ -17,30 +17,41 @@ class Manifold(ABC):
 
     @abstractmethod
     def pack(self, points: Tensor) -> Tensor:
-        """Points to packed points."""
+        """Convert points to packed points, shape (coordinates, ...)."""
 
     @abstractmethod
     def unpack(self, packed: Tensor) -> Tensor:
-        """Packed points to points."""
+        """Convert packed points to points in their natural shape."""
 
     @abstractmethod
     def geodesic(self, start: Tensor, end: Tensor, fraction: Tensor) -> Tensor:
-        """The packed point ``fraction`` (0 to 1) of the way; all batch axes broadcast."""
+        """Return the point ``fraction`` of the way along the geodesic from ``start`` to ``end``.
+
+        Parameters
+        ----------
+        start, end : packed, shape (coordinates, ...)
+        fraction : shape (...)
+            From 0 to 1. All batch axes broadcast.
+
+        Returns
+        -------
+        packed, shape (coordinates, ...)
+        """
 
     @abstractmethod
     def squared_distance(self, first: Tensor, second: Tensor) -> Tensor:
-        """Squared geodesic distance between packed points."""
+        """Return squared geodesic distances (...) between packed points (coordinates, ...)."""
 
     @abstractmethod
     def log(self, base: Tensor, packed: Tensor) -> Tensor:
-        """Tangent vectors at ``base`` that lead to ``packed``, with their coordinates first.
+        """Return tangent vectors at ``base`` that lead to ``packed``, with their coordinates first.
 
         The Euclidean length of a vector is the geodesic distance that it spans.
         """
 
     @abstractmethod
     def deviations(self, sequences: Tensor) -> tuple[Tensor, Tensor]:
-        """The cohort's template, and every subject as a tangent vector at it.
+        """Return the cohort's template, and every subject as a tangent vector at it.
 
         Parameters
         ----------
@@ -56,13 +67,20 @@ class Manifold(ABC):
 
     @abstractmethod
     def from_origin(self, tangents: Tensor) -> Tensor:
-        """Packed sequences that leave the origin of `deviations` along ``tangents``."""
+        """Return packed sequences that leave the origin of `deviations` along ``tangents``."""
 
     def weighted_mean(self, packed: Tensor, weights: Tensor) -> Tensor:
-        """Recursive weighted Fréchet mean (Zhen et al. 2019, equation 5).
+        """Return the recursive weighted Fréchet mean (Zhen et al. 2019, equation 5).
 
-        The points lie along the second axis of ``packed``, which is kept with length 1.
-        ``weights[i]`` is not negative, belongs to point i and broadcasts over its batch axes.
+        Parameters
+        ----------
+        packed : shape (coordinates, points, ...)
+        weights : shape (points, ...)
+            Not negative. ``weights[i]`` belongs to point i and broadcasts over its batch axes.
+
+        Returns
+        -------
+        packed, shape (coordinates, 1, ...)
         """
         totals = weights.cumsum(0)
         fractions = weights / totals.where(totals > 0, 1)
@@ -73,7 +91,7 @@ class Manifold(ABC):
 
 
 class Euclidean(Manifold):
-    """Vectors, shape (..., coordinates)."""
+    """The Euclidean space of vectors, shape (..., coordinates)."""
 
     flat = True
 

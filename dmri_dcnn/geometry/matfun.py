@@ -34,7 +34,10 @@ class _Spectral(torch.autograd.Function):
 
 
 class _Power(torch.autograd.Function):
-    """One decomposition, where exp(t log X) takes two; and one for all exponents of a matrix."""
+    """The matrix power, from one eigendecomposition for all exponents of a matrix.
+
+    Computing exp(t log X) would take two.
+    """
 
     @staticmethod
     def forward(ctx: Any, matrix: Tensor, exponent: Tensor) -> Tensor:
@@ -73,15 +76,15 @@ def _exp_slope(lower: Tensor, gap: Tensor) -> Tensor:
 
 
 def logm(matrix: Tensor) -> Tensor:
-    """Logarithm of positive definite matrices, shape (..., n, n)."""
+    """Return the logarithm of positive definite matrices, shape (..., n, n)."""
     return _Spectral.apply(matrix, torch.log, _log_slope)
 
 
 def expm(matrix: Tensor) -> Tensor:
-    """Exponential of symmetric matrices, shape (..., n, n)."""
+    """Return the exponential of symmetric matrices, shape (..., n, n)."""
     return _Spectral.apply(matrix, torch.exp, _exp_slope)
 
 
 def powm(matrix: Tensor, exponent: Tensor) -> Tensor:
-    """Positive definite matrices (..., n, n) to real powers (...); the batch axes broadcast."""
+    """Raise positive definite matrices (..., n, n) to real powers (...); batch axes broadcast."""
     return _Power.apply(matrix, exponent)

@@ -20,29 +20,30 @@ def _square(flattened: Tensor) -> Tensor:
 
 
 def _precise(matrices: Tensor) -> Tensor:
-    """Whitening one matrix by another multiplies their condition numbers.
+    """Convert matrices larger than 3 x 3 to float64.
 
-    Diffusion tensors can afford that in float32. Larger matrices, which are covariances, cannot.
+    Whitening one matrix by another multiplies their condition numbers. Diffusion tensors can afford
+    that in float32. Larger matrices, which are covariances, cannot.
     """
     return matrices.double() if matrices.shape[-1] > 3 else matrices
 
 
 def _whiten(base: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
-    """The Cholesky factor L of ``base``, and L⁻¹ other L⁻ᵀ."""
+    """Return the Cholesky factor L of ``base``, and L⁻¹ other L⁻ᵀ."""
     factor = torch.linalg.cholesky(_precise(base))
     inverse = torch.linalg.inv(factor)
     return factor, inverse @ _precise(other) @ inverse.mT
 
 
 def _upper_triangle(flattened: Tensor) -> Tensor:
-    """Symmetric matrices (n², ...) as n(n + 1)/2 orthonormal coordinates, the diagonal first."""
+    """Return n(n + 1)/2 orthonormal coordinates of symmetric matrices (n², ...), diagonal first."""
     size = math.isqrt(len(flattened))
     rows, columns = torch.triu_indices(size, size, 1, device=flattened.device)
     return torch.cat((flattened[:: size + 1], math.sqrt(2) * flattened[size * rows + columns]))
 
 
 class LogEuclidean(Euclidean):
-    """d(A, B) = ‖log A - log B‖ (Arsigny et al. 2006)."""
+    """SPD matrices with the metric d(A, B) = ‖log A - log B‖ (Arsigny et al. 2006)."""
 
     def pack(self, points: Tensor) -> Tensor:
         return super().pack(logm(points).flatten(-2))
@@ -55,7 +56,7 @@ class LogEuclidean(Euclidean):
 
 
 class AffineInvariant(Manifold):
-    """d(A, B) = ‖log(A^-½ B A^-½)‖ (Pennec et al. 2006)."""
+    """SPD matrices with the metric d(A, B) = ‖log(A^-½ B A^-½)‖ (Pennec et al. 2006)."""
 
     def pack(self, points: Tensor) -> Tensor:
         return points.flatten(-2).movedim(-1, 0).contiguous()
@@ -64,7 +65,7 @@ class AffineInvariant(Manifold):
         return _square(packed.movedim(0, -1))
 
     def geodesic(self, start: Tensor, end: Tensor, fraction: Tensor) -> Tensor:
-        """A (A⁻¹B)^t: by series for nearby 3 x 3 matrices, else by eigenvectors."""
+        """Return a (A⁻¹B)^t: by series for nearby 3 x 3 matrices, else by eigenvectors."""
         if len(start) != 9:
             return self._spectral_geodesic(start, end, fraction)
         result, far = series_geodesic(start, end, fraction)
@@ -84,13 +85,13 @@ class AffineInvariant(Manifold):
         return logm(whitened).square().sum((-2, -1)).to(first)
 
     def log(self, base: Tensor, packed: Tensor) -> Tensor:
-        """log(B^-½ X B^-½): the tangent at B, carried to the identity."""
+        """Return log(B^-½ X B^-½): the tangent at B, carried to the identity."""
         inverse_root = expm(-logm(_precise(self.unpack(base))) / 2)
         whitened = inverse_root @ _precise(self.unpack(packed)) @ inverse_root
         return _upper_triangle(self.pack(logm(whitened))).to(packed)
 
     def deviations(self, sequences: Tensor) -> tuple[Tensor, Tensor]:
-        """Tangents are log(T^-½ X T^-½), which lie at the identity."""
+        """Return the template T and the tangents log(T^-½ X T^-½), which lie at the identity."""
         template = expm(logm(sequences).mean(0))
         for _ in range(_MEAN_ITERATIONS):
             half_log = logm(template) / 2

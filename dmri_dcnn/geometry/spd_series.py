@@ -52,7 +52,7 @@ def _quadratic(coefficients: Quadratic, n: Tensor, n_squared: Tensor) -> Tensor:
 
 
 def _divide(series: Sequence[Tensor], p: Tensor, q: Tensor) -> tuple[list[Tensor], Quadratic]:
-    """Quotient and remainder of a polynomial (lowest power first) over x³ - px - q."""
+    """Return quotient and remainder of a polynomial (lowest power first) over x³ - px - q."""
     quotient = []
     low, middle, high = series[-3:]
     for coefficient in series[-4::-1]:
@@ -62,7 +62,7 @@ def _divide(series: Sequence[Tensor], p: Tensor, q: Tensor) -> tuple[list[Tensor
 
 
 def _binomials(t: Tensor, terms: int) -> tuple[Tensor, Tensor]:
-    """C(t, k) for k below ``terms``, and their derivatives in t, by a complex step."""
+    """Return C(t, k) for k below ``terms``, and their derivatives in t, by a complex step."""
     step = 1e-20
     k = torch.arange(terms, dtype=t.dtype, device=t.device).view(-1, *[1] * t.ndim)
     ratios = torch.complex((t + 1 - k) / k, step / k)
@@ -136,7 +136,7 @@ class _SeriesGeodesic(torch.autograd.Function):
 
 
 def series_geodesic(start: Tensor, end: Tensor, fraction: Tensor) -> tuple[Tensor, Tensor | None]:
-    """The geodesic between packed matrices, shape (9, ...).
+    """Return the geodesic between packed matrices, shape (9, ...).
 
     Also returns a mask of the pairs that are too far apart for the series, whose results
     the caller must replace, or None if there are none.

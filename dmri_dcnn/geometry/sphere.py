@@ -13,7 +13,7 @@ _MEAN_ITERATIONS = 30
 
 
 def _angle(first: Tensor, second: Tensor) -> Tensor:
-    """From the chord, which unlike the dot product keeps its precision for nearby points."""
+    """Return the angle from the chord, which is more precise than the dot product."""
     squared_chord = _dot(chord := first - second, chord)
     # The floor is far below rounding error; it keeps the root's gradient finite at equal points.
     floor = torch.finfo(first.dtype).eps ** 2 / 100
@@ -25,7 +25,7 @@ def _dot(first: Tensor, second: Tensor) -> Tensor:
 
 
 class _Geodesic(torch.autograd.Function):
-    """a start + b end, where a = sin((1 - t)θ) / sin θ and b = sin(tθ) / sin θ.
+    """The geodesic a start + b end, where a = sin((1 - t)θ) / sin θ and b = sin(tθ) / sin θ.
 
     Written out, the backward pass reads the long vectors half as often as autograd's does.
     """
@@ -58,7 +58,7 @@ def _unit(vectors: Tensor) -> Tensor:
 
 
 def span_coordinates(sequences: Tensor) -> Tensor:
-    """Each sequence (..., nodes, coordinates) in an orthonormal basis of its own span.
+    """Return each sequence (..., nodes, coordinates) in an orthonormal basis of its own span.
 
     Geodesics never leave that span, so a network gives the same distances on the result,
     which has at most as many coordinates as nodes.
@@ -69,7 +69,7 @@ def span_coordinates(sequences: Tensor) -> Tensor:
 
 
 class Sphere(Manifold):
-    """d(x, y) is the angle between x and y, which must not be opposite."""
+    """The unit sphere, where d(x, y) is the angle between x and y, which must not be opposite."""
 
     def pack(self, points: Tensor) -> Tensor:
         return points.movedim(-1, 0).contiguous()
@@ -84,12 +84,12 @@ class Sphere(Manifold):
         return _angle(first, second).square()
 
     def log(self, base: Tensor, packed: Tensor) -> Tensor:
-        """In the coordinates of the surrounding space."""
+        """Return tangent vectors at ``base``, in the coordinates of the surrounding space."""
         angle = _angle(base, packed)
         return (packed - angle.cos() * base) / torch.sinc(angle / torch.pi)
 
     def deviations(self, sequences: Tensor) -> tuple[Tensor, Tensor]:
-        """Tangents are carried along great circles to the mean of the template."""
+        """Return the template, and tangents carried along great circles to the template's mean."""
         by_node = sequences.transpose(0, 1)
         template = _unit(by_node.mean(1, keepdim=True))
         for _ in range(_MEAN_ITERATIONS):
@@ -105,7 +105,10 @@ class Sphere(Manifold):
         return template[:, 0], tangents.addcmul_(along, template + origin, value=-1).transpose(0, 1)
 
     def from_origin(self, tangents: Tensor) -> Tensor:
-        """The origin gets an axis of its own, and each sequence is reduced to its span."""
+        """Return packed sequences that leave the origin along ``tangents``.
+
+        The origin gets an axis of its own, and each sequence is reduced to its span.
+        """
         length = tangents.norm(dim=-1, keepdim=True)
         points = torch.cat((length.cos(), torch.sinc(length / torch.pi) * tangents), dim=-1)
         return self.pack(span_coordinates(points))

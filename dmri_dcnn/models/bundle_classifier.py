@@ -18,13 +18,15 @@ _LEVELS = {"input": 5, "tangent": 3, "invariant": 2}
 _STRIDE = 4
 """The network's outputs are smooth, so the heads need neither narrow windows nor every node."""
 _NETWORK_RATE = 0.01
-"""Relative to the readout's rate."""
+"""The network's learning rate, relative to the readout's rate."""
 _NETWORK_SPREAD = 0.3
-"""Of a Gaussian prior about the network's start. Left free, it learns a small cohort by heart."""
+"""The width of a Gaussian prior about the network's start, which stops it overfitting."""
 
 
 class BundleClassifier(Classifier):
-    """Examples are (bundles, nodes, coordinates): tangents at a template, NaN for a lost bundle.
+    """A classifier of scans from their bundles' tangents at a template.
+
+    Examples have the shape (bundles, nodes, coordinates), with NaN for a missing bundle.
 
     All bundles share the network. The tangent head reads its input as well as its channels, as a
     residual block does, since the channels blur whatever is focal.
@@ -32,7 +34,7 @@ class BundleClassifier(Classifier):
     Parameters
     ----------
     nodes
-        Of each bundle. Examples are padded to ``longest`` at their ends, which no output sees.
+        Each bundle's count. Examples are padded to ``longest`` at their ends, which no output sees.
     axes, shares
         Unit tangents (measures, coordinates) along which to look for a difference, and the prior
         share of each.
@@ -111,7 +113,7 @@ class BundleClassifier(Classifier):
             readout.calibrate(torch.cat(parts, 1), present)
 
     def contributions(self, examples: Tensor) -> Tensor:
-        """Each bundle's part of the logits, shape (batch, bundles, classes)."""
+        """Return each bundle's part of the logits, shape (batch, bundles, classes)."""
         pooled, present = self._pooled(examples)
         parts = [f(x, present) for f, x in zip(self.readouts.values(), pooled, strict=True)]
         return torch.stack(parts).sum(0).transpose(0, 1)
@@ -133,7 +135,7 @@ class BundleClassifier(Classifier):
 
 
 def _tangent_head(manifold: Manifold, channels: int, axes: Tensor, longest: int) -> TangentHead:
-    """It starts as the sum of the channels' tangents, along each of the axes."""
+    """Build a head that starts as the sum of the channels' tangents along each of the axes."""
     probes = torch.cat((torch.zeros_like(axes[:1]), axes))[:, None].expand(-1, longest, -1)
     points = manifold.from_origin(probes)[..., 0]
     head = TangentHead(manifold, channels, points[:, 0], len(axes))

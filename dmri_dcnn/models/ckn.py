@@ -28,7 +28,7 @@ _START_OFFSET = 2.0
 
 
 def pool(volumes: Tensor) -> Tensor:
-    """Gaussian pooling that halves each side, rounding up. Shape (volumes, X, Y, Z, channels)."""
+    """Halve each side of (volumes, X, Y, Z, channels) by Gaussian pooling, rounding up."""
     count, x, y, z, channels = volumes.shape
     taps = torch.arange(-2, 3, dtype=volumes.dtype, device=volumes.device)
     taps = torch.softmax(-taps.square() / 4, 0)
@@ -47,7 +47,7 @@ def pool(volumes: Tensor) -> Tensor:
 
 
 def _patch_energy(packs: Tensor) -> Tensor:
-    """Each 3 x 3 x 3 patch's sum of squares, one axis at a time."""
+    """Return each 3 x 3 x 3 patch's sum of squares, one axis at a time."""
     energy = packs.square() if packs.shape[-1] == 1 else packs.square().sum(-1, keepdim=True)
     energy = pad(energy, (0, 0, 0, 0, 1, 1, 1, 1, 1, 1))
     for axis in (1, 2, 3):
@@ -57,7 +57,9 @@ def _patch_energy(packs: Tensor) -> Tensor:
 
 
 class KernelLayer(nn.Module):
-    """‖x‖ (Zᵀx / ‖x‖)^degree for each patch x, pooled, times ((ZᵀZ)^degree)^-½.
+    """One layer of the convolutional kernel network.
+
+    It gives ‖x‖ (Zᵀx / ‖x‖)^degree for each patch x, pooled, times ((ZᵀZ)^degree)^-½.
 
     Z holds the filters, scaled to unit length. Powers of ZᵀZ are entrywise; its root is not.
     """
@@ -95,7 +97,7 @@ class KernelLayer(nn.Module):
 
 
 class _SquareOverRoot(torch.autograd.Function):
-    """u² / √e, keeping one array of u's size for the backward pass where autograd keeps two."""
+    """The function u² / √e, which saves one array of u's size for backward; autograd saves two."""
 
     @staticmethod
     def forward(ctx: Any, products: Tensor, energy: Tensor) -> Tensor:
@@ -114,7 +116,7 @@ class _SquareOverRoot(torch.autograd.Function):
 
 
 def _packed(volumes: Tensor) -> Tensor:
-    """From (volumes, 1, X, Y, Z). The last volume is repeated to fill its pack."""
+    """Pack volumes (volumes, 1, X, Y, Z), repeating the last one to fill its pack."""
     if missing := -len(volumes) % PACK:
         volumes = torch.cat([volumes, volumes[-1:].expand(missing, *volumes.shape[1:])])
     return volumes.unflatten(0, (-1, PACK)).permute(0, 3, 4, 5, 1, 2).contiguous()
@@ -125,7 +127,10 @@ def _packs_at_once(sides: torch.Size) -> int:
 
 
 class CKN(nn.Module):
-    """Maps volumes (count, 1, X, Y, Z) to (count, 8, X/16, Y/16, Z/16), with sides rounded up."""
+    """A convolutional kernel network from (count, 1, X, Y, Z) to (count, 8, X/16, Y/16, Z/16).
+
+    Sides are rounded up.
+    """
 
     def __init__(self, degree: int):
         super().__init__()
@@ -147,7 +152,7 @@ class CKN(nn.Module):
         return self._finish(in_pieces(self.front, [(part,) for part in pieces]))[: len(volumes)]
 
     def of_mixtures(self, scans: Tensor, weights: Tensor) -> Tensor:
-        """The same for weighted sums of each scan's volumes, which are formed a few at a time.
+        """Apply the network to weighted sums of each scan's volumes, formed a few at a time.
 
         ``scans`` is (batch, basis, X, Y, Z) and ``weights`` is (sums, basis), where 4 divides
         the number of sums. The result is (batch, sums, 8, X/16, Y/16, Z/16).

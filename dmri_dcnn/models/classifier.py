@@ -1,4 +1,4 @@
-"""What the training loop needs from a classifier."""
+"""The interface between classifiers and the training loop."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 @dataclass(frozen=True)
 class TrainingSchedule:
-    """How a kind of network is trained by default: AdamW, with one cycle up to ``rate``."""
+    """A network's default training settings: AdamW, with one cycle up to ``rate``."""
 
     epochs: int
     batch_size: int
@@ -17,7 +17,7 @@ class TrainingSchedule:
 
 
 class Classifier(nn.Module):
-    """``forward`` maps a batch of examples to logits, shape (batch, classes).
+    """A network whose ``forward`` maps a batch of examples to logits (batch, classes).
 
     A large batch is passed in pieces, so an example's logits must not depend on the others.
     Everything that is learned, by gradient or not, is in the ``state_dict``.
@@ -29,9 +29,9 @@ class Classifier(nn.Module):
         """Set the start from training examples, which may be iterated over more than once."""
 
     def parameter_groups(self, rate: float) -> list[dict]:
-        """For the optimiser, where parts need rates of their own."""
+        """Return the optimiser's parameter groups, so that parts can have different rates."""
         return [{"params": [p for p in self.parameters() if p.requires_grad], "lr": rate}]
 
     def penalty(self) -> Tensor | float:
-        """Added to the mean loss of a batch."""
+        """Return the penalty that is added to the mean loss of a batch."""
         return 0.0

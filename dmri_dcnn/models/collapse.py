@@ -1,4 +1,4 @@
-"""The DCNN in a flat geometry, where it is one convex filter.
+"""The DCNN in a Euclidean space (log-Euclidean tensors too), where it is one convex filter.
 
 Weighted means of weighted means are weighted means, and repeating the first node commutes
 with all of them. So output node s is the sum over lags k of h[k] x[s - k], and h costs the same
@@ -13,12 +13,12 @@ from dmri_dcnn.models.dcnn import ManifoldConv, ManifoldDCNN, convex
 
 
 def flatten_roots(network: nn.Module) -> Tensor:
-    """All square-root weights as one column, shape (weights, 1)."""
+    """Return all square-root weights as one column, shape (weights, 1)."""
     return torch.cat([roots.detach().flatten(0, 1) for roots in network.parameters()])
 
 
 def split_roots(network: nn.Module, roots: Tensor) -> dict[str, Tensor]:
-    """Columns of square-root weights, shape (weights, models), as the network's parameters."""
+    """Split columns of square-root weights (weights, models) into the network's parameters."""
     shapes = {name: parameter.shape[:2] for name, parameter in network.named_parameters()}
     parts = roots.split([shape.numel() for shape in shapes.values()])
     return {
@@ -39,7 +39,7 @@ def _to_inputs(layer: ManifoldConv, weights: Tensor, response: Tensor) -> Tensor
 
 
 def collapse(network: ManifoldDCNN, roots: Tensor) -> Tensor:
-    """The filter h, shape (receptive field, models), for each column of ``roots``."""
+    """Return the filter h, shape (receptive field, models), for each column of ``roots``."""
     layers = [layer for layer in network.modules() if isinstance(layer, ManifoldConv)]
     weights = dict(zip(layers, map(convex, split_roots(network, roots).values()), strict=True))
     response = weights[network.readout]
@@ -56,7 +56,7 @@ def collapse(network: ManifoldDCNN, roots: Tensor) -> Tensor:
 
 
 def last_output(network: ManifoldDCNN, packed: Tensor) -> Tensor:
-    """The output at the last node alone: (coordinates, batch, nodes) to (coordinates, batch)."""
+    """Return the last node's output: (coordinates, batch, nodes) to (coordinates, batch)."""
     taps = collapse(network, torch.cat([roots.flatten(0, 1) for roots in network.parameters()]))
     lags = torch.arange(len(taps), device=packed.device)
     sources = (packed.shape[-1] - 1 - lags).clamp(min=0)
@@ -64,11 +64,11 @@ def last_output(network: ManifoldDCNN, packed: Tensor) -> Tensor:
 
 
 def error_products(packed: Tensor, targets: Tensor, lags: int, horizon: int) -> Tensor:
-    """Matrices C such that hᵀCh is each sequence's summed squared prediction error.
+    """Return matrices C such that hᵀCh is each sequence's summed squared prediction error.
 
     Parameters
     ----------
-    packed : shape (coordinates, batch, nodes), in a flat geometry
+    packed : shape (coordinates, batch, nodes), in a Euclidean space
     targets : shape (batch, nodes - horizon)
         1 where node s + horizon is to be predicted from the nodes up to s, else 0.
     """

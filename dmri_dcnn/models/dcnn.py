@@ -16,15 +16,23 @@ PAPER_BLOCKS = ((3, 3), (3, 5), (8, 10))
 
 
 def convex(roots: Tensor) -> Tensor:
-    """Weights that sum to one over the first axis, from their unnormalised square roots."""
+    """Return weights that sum to one over the first axis, from their unnormalised square roots."""
     squares = roots.square()
     return squares / squares.sum(0)
 
 
 def channel_means(manifold: Manifold, packed: Tensor, roots: Tensor) -> Tensor:
-    """Weighted means over the channels of ``packed``, shape (coordinates, channels, batch, ...).
+    """Return weighted Fréchet means over the channels of ``packed``.
 
-    ``roots``, shape (channels, means, 1 or batch), are the square roots of the weights.
+    Parameters
+    ----------
+    packed : shape (coordinates, channels, batch, ...)
+    roots : shape (channels, means, 1 or batch)
+        The square roots of the weights.
+
+    Returns
+    -------
+    packed, shape (coordinates, means, batch, ...)
     """
     weights = convex(roots)
     if manifold.flat and roots.shape[2] == 1:
@@ -78,9 +86,18 @@ class ResidualBlock(nn.Module):
 
 
 class ManifoldDCNN(nn.Module):
-    """Residual blocks with dilations 1, 2, 4, ..., then one mean over the channels.
+    """A dilated CNN: residual blocks with dilations 1, 2, 4, ..., then a mean over channels.
 
     The network commutes with every isometry of its manifold.
+
+    Parameters
+    ----------
+    manifold
+        The space that the nodes lie in.
+    blocks
+        The output channels of each block's two convolutions.
+    taps
+        The kernel size: how many nodes each convolution reads.
 
     Examples
     --------
@@ -107,11 +124,18 @@ class ManifoldDCNN(nn.Module):
         self.width = channels
 
     def channels(self, packed: Tensor) -> Tensor:
-        """What a last layer reads: (coordinates, batch, nodes) to ``width`` channels of them."""
+        """Map packed (coordinates, batch, nodes) to the ``width`` channels that a head reads."""
         return self.blocks(packed.unsqueeze(1))
 
     def forward(self, sequences: Tensor, *, packed: bool = False) -> Tensor:
-        """Sequences (batch, nodes, ...) to the same; or (coordinates, batch, nodes) if packed."""
+        """Return the output sequences, in the shape of the input.
+
+        Parameters
+        ----------
+        sequences : points, shape (batch, nodes, ...)
+        packed
+            Take and return packed points, shape (coordinates, batch, nodes).
+        """
         if not packed:
             return self.manifold.unpack(self(self.manifold.pack(sequences), packed=True))
         return self.readout(self.channels(sequences)).squeeze(1)

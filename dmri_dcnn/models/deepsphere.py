@@ -17,9 +17,12 @@ _NEIGHBOURS, _TERMS = 8, 4
 
 
 def scaled_laplacian() -> Array:
-    """Of the pixels' nearest-neighbour graph with Gaussian weights; eigenvalues span -1 to 1."""
+    """Return the Laplacian of the pixels' nearest-neighbour graph with Gaussian weights.
+
+    It is scaled so that its eigenvalues span -1 to 1.
+    """
     distance = cdist(pixel_directions(), pixel_directions())
-    # Ties are all kept, lest rounding break the grid's symmetries.
+    # Ties are all kept, so that rounding cannot break the grid's symmetries.
     near = distance <= np.sort(distance)[:, _NEIGHBOURS, None] + 1e-9
     near = (near | near.T) & ~np.eye(PIXELS, dtype=bool)
     matrix = laplacian(near * np.exp(-((distance / distance[near].mean()) ** 2)))
@@ -27,7 +30,7 @@ def scaled_laplacian() -> Array:
 
 
 class ChebyshevConv(nn.Module):
-    """Σ W_k T_k(L) x + b, for scalar fields (1, channels, spheres, 192)."""
+    """The graph convolution Σ W_k T_k(L) x + b, for scalar fields (1, channels, spheres, 192)."""
 
     polynomials: Tensor
 
@@ -51,6 +54,8 @@ class ChebyshevConv(nn.Module):
 
 
 class DeepSphere(SphereNetwork):
+    """Three Chebyshev convolutions on the sphere, each with a norm and a ReLU."""
+
     def __init__(self, channels: int = 8):
         graph, widths = scaled_laplacian(), (channels, 32, 32, 64)
         layers: list[nn.Module] = []

@@ -38,7 +38,7 @@ class InvariantHead(nn.Module):
         self.linear = nn.Linear(channels * means, outputs)
 
     def features(self, packed: Tensor) -> Tensor:
-        """The distances, shape (batch, ..., channels x means)."""
+        """Return the distances, shape (batch, ..., channels x means)."""
         means = channel_means(self.manifold, packed, self.roots)
         squares = self.manifold.squared_distance(means.unsqueeze(1), packed.unsqueeze(2))
         # The floor is below rounding error; it keeps the root's gradient finite at equal points.
@@ -68,7 +68,7 @@ class TangentHead(nn.Module):
         self.linear = nn.Linear(channels * len(manifold.log(base, base)), outputs)
 
     def features(self, packed: Tensor) -> Tensor:
-        """The tangent vectors, shape (batch, ..., channels x their coordinates)."""
+        """Return the tangent vectors, shape (batch, ..., channels x their coordinates)."""
         base = self.base[(slice(None), *[None] * (packed.ndim - self.base.ndim))]
         return self.manifold.log(base, packed).transpose(0, 1).flatten(0, 1).movedim(0, -1)
 

@@ -10,7 +10,7 @@ _MOMENTUM = 0.1
 
 
 class Norm(nn.Module):
-    """Standardises the channels along ``axis``; then, if ``affine``, a learned gain and offset.
+    """A layer that standardises channels along ``axis``; if ``affine``, with a gain and offset.
 
     In training it uses the batch's statistics and keeps a running mean of them, which it uses
     otherwise. If ``frozen``, it always uses those that `initialise` set.
@@ -63,7 +63,7 @@ class Norm(nn.Module):
 
 @torch.no_grad()
 def initialise_in_turn(layers: Iterable[nn.Module], values: Tensor) -> None:
-    """Let each layer that can set its start from what reaches it."""
+    """Pass values through the layers, letting each initialise itself from what reaches it."""
     for layer in layers:
         if start := getattr(layer, "initialise", None):
             start(values)

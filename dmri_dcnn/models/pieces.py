@@ -13,7 +13,7 @@ SPHERES_AT_ONCE = 50
 def in_pieces(
     function: Callable[..., Tensor], pieces: Sequence[tuple[Tensor, ...]], axis: int = 0
 ) -> Tensor:
-    """The results for each tuple of arguments, joined along ``axis``.
+    """Apply a function to each tuple of arguments, and join the results along ``axis``.
 
     Of several pieces nothing is kept for the backward pass, which computes each again in turn.
     So ``function`` must not change any state.

@@ -33,7 +33,7 @@ _VARIATION_GAIN = 4
 
 
 def _shortcut(order: int, linear: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Matrices from harmonics to the fewest directions needed, and from those to all pixels.
+    """Return matrices from harmonics to the fewest directions needed, and from those to pixels.
 
     Opposite directions have one signal, so half of them do. An affine map of each volume keeps the
     signal within its harmonics, so there one direction per harmonic does.
@@ -49,7 +49,7 @@ def _shortcut(order: int, linear: bool) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _pooled(scans: Tensor) -> Tensor:
-    """In place of a CKN, its pooling alone. That leaves a full scan 150 spheres of 563,255."""
+    """Apply a CKN's pooling alone, which leaves a full scan 150 spheres of 563,255."""
     volumes = scans.movedim(1, 4)
     for _ in WIDTHS[1:]:
         volumes = pool(volumes)
@@ -57,7 +57,7 @@ def _pooled(scans: Tensor) -> Tensor:
 
 
 class _SphereNorm(nn.Module):
-    """Standardises spheres' means, and their variation over directions, each by itself.
+    """A layer that standardises spheres' means and their variation over directions separately.
 
     The variation is then magnified. Otherwise training often settles on the means alone.
     """
@@ -80,7 +80,9 @@ class _SphereNorm(nn.Module):
 
 
 class ScanClassifier(Classifier):
-    """Takes even harmonics up to ``order`` of signal / b0, shape (batch, harmonics, X, Y, Z).
+    """A classifier of raw scans.
+
+    It takes the even harmonics up to ``order`` of signal / b0, shape (batch, harmonics, X, Y, Z).
 
     In training mode, four or more scans that come together are normalised by their own statistics;
     it learns poorly without that. Otherwise no scan's logits depend on the others.
@@ -109,7 +111,7 @@ class ScanClassifier(Classifier):
         nn.init.zeros_(self.head.bias)
 
     def signal(self, scans: Tensor) -> Tensor:
-        """What reaches the sphere, shape (channels, batch, positions, 192)."""
+        """Return what reaches the sphere, shape (channels, batch, positions, 192)."""
         sampling = self.sampling.to(scans.dtype)
         if self.spatial:
             maps = self.spatial.of_mixtures(scans, sampling).flatten(3)

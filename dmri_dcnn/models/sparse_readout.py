@@ -13,7 +13,7 @@ _CONSTANT = 1e-6
 
 
 def _windows(nodes: int, longest: int, levels: int) -> tuple[Tensor, Tensor]:
-    """Weights (windows, longest) and the windows' prior shares; the whole bundle comes first.
+    """Return window weights (windows, longest) and their prior shares, the whole bundle first.
 
     Each level has triangles half as wide as the last. From the third on, each also comes less its
     surroundings, which removes the slow variation that hides a focal change.
@@ -43,7 +43,7 @@ class SparseReadout(nn.Module):
     Parameters
     ----------
     nodes
-        Of each bundle; profiles are padded to ``longest``.
+        The count in each bundle; profiles are padded to ``longest``.
     shares
         The prior share of each measure. The larger their sum, the less sparse the weights.
     """
@@ -71,7 +71,7 @@ class SparseReadout(nn.Module):
         self.evidence = nn.Parameter(torch.zeros(2, len(nodes), prior.numel(), classes))
 
     def pool(self, profiles: Tensor) -> Tensor:
-        """(bundles, batch, nodes, measures) to (bundles, batch, windows, measures)."""
+        """Average profiles (bundles, batch, nodes, measures) over windows, which replace nodes."""
         return torch.einsum("bwn,bsnm->bswm", self.windows, profiles).contiguous()
 
     def _views(
@@ -103,7 +103,7 @@ class SparseReadout(nn.Module):
         self._views(pooled, present, calibrate=True)
 
     def forward(self, pooled: Tensor, present: Tensor) -> Tensor:
-        """Each bundle's part of the logits, (bundles, batch, classes); 0 where it is absent."""
+        """Return each bundle's part of the logits, (bundles, batch, classes); 0 if it is absent."""
         weights = _CLIP * self.prior * self.evidence.sinh()
         absolute, relative = (
             (view / _CLIP).tanh_().flatten(2) @ part
@@ -112,6 +112,6 @@ class SparseReadout(nn.Module):
         return (absolute + relative) * present[..., None]
 
     def penalty(self) -> Tensor:
-        """For the loss summed over subjects."""
+        """Return the penalty that is added to the loss summed over subjects."""
         theta = self.evidence
         return _TEMPERATURE * (self.prior * (theta * theta.sinh() - theta.cosh() + 1)).sum()

@@ -27,7 +27,10 @@ SCALES = (0.01, 0.25, 0.5, 0.9, 0.99)
 
 
 class Rotation(nn.Module):
-    """X to G X Gᵀ, an isometry under both metrics. G is learned, and starts as the identity."""
+    """The map from X to G X Gᵀ, an isometry under both metrics.
+
+    G is learned, and starts as the identity.
+    """
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -35,7 +38,7 @@ class Rotation(nn.Module):
         self.angles = nn.Parameter(torch.zeros(size * (size - 1) // 2, 1, 1))
 
     def matrices(self) -> Tensor:
-        """G, shape (1 or batch, n, n), by the Cayley transform."""
+        """Return G, shape (1 or batch, n, n), by the Cayley transform."""
         half_angles = self.angles[:, 0].T / 2
         rows, columns = torch.triu_indices(self.size, self.size, 1, device=half_angles.device)
         upper = half_angles.new_zeros(len(half_angles), self.size, self.size)
@@ -45,7 +48,7 @@ class Rotation(nn.Module):
         return torch.linalg.solve(identity - skew, identity + skew)
 
     def operator(self) -> Tensor:
-        """The same map on packed coordinates, shape (1 or batch, n², n²)."""
+        """Return the same map on packed coordinates, shape (1 or batch, n², n²)."""
         g = self.matrices()
         return (g[:, :, None, :, None] * g[:, None, :, None, :]).flatten(3).flatten(1, 2)
 
@@ -54,7 +57,7 @@ class Rotation(nn.Module):
 
 
 def _apply(operator: Tensor, packed: Tensor) -> Tensor:
-    """Operators (1 or batch, n², n²) on packed points (n², 1, batch, ...)."""
+    """Apply operators (1 or batch, n², n²) to packed points (n², 1, batch, ...)."""
     if len(operator) == 1:
         return (operator[0] @ packed.flatten(1)).view(packed.shape)
     return torch.einsum("bij,jcb...->icb...", operator, packed)
@@ -77,7 +80,7 @@ class SruLayer(nn.Module):
         self.turn_recalled, self.turn_blend, self.turn_output = (Rotation(size) for _ in range(3))
 
     def states(self, packed: Tensor) -> Tensor:
-        """From one channel to the running means after each node, a channel for each scale."""
+        """Return the running means of one channel after each node, as one channel per scale."""
         manifold, memory_share = self.manifold, convex(self.blend_roots)[1]
         # Means commute with P, so the inputs are turned all at once and the loop turns only Y.
         turn = self.turn_blend.operator()
@@ -131,11 +134,11 @@ class SpdSru(nn.Module):
         self.last = SruLayer(manifold, size, scales)
 
     def channels(self, packed: Tensor) -> Tensor:
-        """The last layer's running means: (n², batch, nodes) to ``width`` channels of them."""
+        """Map packed (n², batch, nodes) to the last layer's ``width`` channels of running means."""
         return self.last.states(self.earlier(packed.unsqueeze(1)))
 
     def forward(self, sequences: Tensor, *, packed: bool = False) -> Tensor:
-        """Sequences (batch, nodes, n, n) to the same; or (n², batch, nodes) if packed."""
+        """Map sequences (batch, nodes, n, n), or packed (n², batch, nodes), to the same shape."""
         if not packed:
             return self.manifold.unpack(self(self.manifold.pack(sequences), packed=True))
         return self.last(self.earlier(sequences.unsqueeze(1))).squeeze(1)

@@ -1,4 +1,4 @@
-"""What the networks on the sphere share."""
+"""The base class of the networks on the sphere."""
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,7 @@ from dmri_dcnn.models.pieces import SPHERES_AT_ONCE, in_pieces
 
 
 class SphereNetwork(nn.Module):
-    """Maps scalars (channels, spheres, 192) to their features' means, shape (spheres, features).
+    """A network from scalars (channels, spheres, 192) to mean features (spheres, features).
 
     Its layers take and give fields of shape (components, channels, spheres, 192).
     """

@@ -22,7 +22,7 @@ _SECOND_ORDER_START = 0.2
 
 
 def _real_matrices(stencil: Stencil, from_vectors: bool) -> np.ndarray:
-    """Scalar responses, then the first and the second components of the vector responses."""
+    """Stack the scalar responses, then the first and second components of the vector responses."""
     if not from_vectors:
         return np.concatenate([stencil.average, stencil.gradient.real, stencil.gradient.imag])
     scalars = np.concatenate([stencil.divergence, 1j * stencil.divergence], axis=2)
@@ -36,7 +36,7 @@ def _real_matrices(stencil: Stencil, from_vectors: bool) -> np.ndarray:
 
 
 class _Branch(nn.Module):
-    """All that the scalars, or all that the vectors, of a field add to a convolution.
+    """The part of a convolution that reads a field's scalars, or the part that reads its vectors.
 
     Weights have axes (output, first factor, second factor, input channel), where the second
     factor is 1 and then each scalar response. Vector weights are complex, with real parts first.
@@ -84,7 +84,7 @@ class _Branch(nn.Module):
 
 
 class GaugeConv(nn.Module):
-    """Eq. 1 if ``order`` is 1, and the sum of Eqs. 1 and 6 if it is 2.
+    """A gauge-equivariant convolution: Eq. 1 if ``order`` is 1, and Eqs. 1 plus 6 if it is 2.
 
     ``inputs`` and ``outputs`` are (channels, components). A second-order kernel is a Kronecker
     product of first-order ones (Prop. 3.5), so the sum over pairs of neighbours is a product of two
@@ -118,7 +118,7 @@ class GaugeConv(nn.Module):
 
 
 class FieldNorm(Norm):
-    """One scale for a channel's scalar and vector. Only the scalar is shifted."""
+    """A norm with one scale for a channel's scalar and vector; only the scalar is shifted."""
 
     def __init__(self, channels: int):
         super().__init__(channels, axis=1)

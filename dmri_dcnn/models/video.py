@@ -55,7 +55,7 @@ class FrameFeatures(nn.Module):
 
 
 def covariance(features: Tensor) -> Tensor:
-    """Features (..., channels, positions) as SPD matrices with one more row than channels.
+    """Return features (..., channels, positions) as SPD matrices with one more row than channels.
 
     With mean m and covariance C over the positions, the matrix is [[C + mmᵀ, m], [mᵀ, 1]]. A
     small ridge keeps it positive definite where channels are dead or alike.
@@ -67,7 +67,10 @@ def covariance(features: Tensor) -> Tensor:
 
 
 class VideoClassifier(Classifier):
-    """Convolutions and SPD-SRU's angles, to which the loss is most sensitive, learn more slowly."""
+    """The base class of the video classifiers.
+
+    Convolutions and SPD-SRU's angles learn more slowly, as the loss is most sensitive to them.
+    """
 
     def __init__(self, features: FrameFeatures) -> None:
         super().__init__()
@@ -130,11 +133,11 @@ class CovarianceClassifier(VideoClassifier):
             self.head.base.copy_(self.last_node(self.covariances(first)).mean((1, 2)))
 
     def covariances(self, clips: Tensor) -> Tensor:
-        """Packed, shape (coordinates, batch, nodes)."""
+        """Return the clips' packed covariances, shape (coordinates, batch, nodes)."""
         return self.network.manifold.pack(covariance(self.features(clips)))
 
     def last_node(self, packed: Tensor) -> Tensor:
-        """What the last layer reads, shape (coordinates, channels, batch)."""
+        """Return what the last layer reads, shape (coordinates, channels, batch)."""
         if isinstance(self.head, InvariantHead):
             return self.network.channels(packed)[..., -1]
         if isinstance(self.network, ManifoldDCNN) and self.network.manifold.flat:

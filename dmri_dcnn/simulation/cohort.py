@@ -40,7 +40,10 @@ _ALONG = np.linspace(0, 1, _SAMPLES)
 
 @dataclass(frozen=True)
 class Protocol:
-    """What all scans of a cohort share. The grid is stored LAS, as TRACULA's is."""
+    """The acquisition and bundles that all scans of a cohort share.
+
+    The grid is stored LAS, as TRACULA's is.
+    """
 
     bundles: Mapping[str, Curve] = field(default_factory=lambda: BUNDLES)
     shells: tuple[int, ...] = (1000,)
@@ -57,7 +60,7 @@ class Protocol:
 
     @property
     def gradients(self) -> tuple[Array, Array]:
-        """b-values and world directions: three b=0, then a golden spiral on each shell."""
+        """Return b-values and world directions: three b=0, then a golden spiral on each shell."""
         spiral = spiral_directions(self.directions * len(self.shells))
         bvals = np.concatenate([np.zeros(3), np.tile(self.shells, self.directions)])
         return bvals, np.vstack([np.zeros((3, 3)), spiral])
@@ -65,7 +68,7 @@ class Protocol:
 
 @dataclass(frozen=True)
 class Change:
-    """What is planted in one bundle.
+    """The change that is planted in one bundle.
 
     Attributes
     ----------
@@ -97,7 +100,10 @@ class Group:
 
 @dataclass(frozen=True)
 class SimulatedScan:
-    """``signal`` is (x, y, z, volumes); each path holds the indices of the voxels it visits."""
+    """One simulated scan.
+
+    ``signal`` is (x, y, z, volumes); each path holds the indices of the voxels it visits.
+    """
 
     signal: NDArray[np.int16]
     mask: NDArray[np.bool_]
@@ -105,7 +111,7 @@ class SimulatedScan:
 
 
 def autoregressive(rng: np.random.Generator, shape: tuple[int, ...], correlation: float) -> Array:
-    """Standard normal values whose neighbours along the first axis have this correlation."""
+    """Return standard normal values whose neighbours along the first axis have this correlation."""
     values = rng.normal(size=shape)
     for step in range(1, len(values)):
         values[step] = correlation * values[step - 1] + np.sqrt(1 - correlation**2) * values[step]
@@ -117,7 +123,7 @@ def _unit(vectors: Array) -> Array:
 
 
 def _course(controls: Array) -> tuple[Array, Array]:
-    """A curve at equal steps, and frames (samples, 3, 3) of rows tangent, normal and binormal."""
+    """Return a curve at equal steps, and frames (samples, 3, 3): tangent, normal, binormal rows."""
     dense = CubicSpline(np.linspace(0, 1, len(controls)), controls, bc_type="natural")(_ALONG)
     arc = np.concatenate([[0], np.cumsum(np.linalg.norm(np.diff(dense, axis=0), axis=1))])
     curve = np.column_stack([np.interp(_ALONG * arc[-1], arc, axis) for axis in dense.T])
@@ -131,7 +137,7 @@ def _course(controls: Array) -> tuple[Array, Array]:
 def _fibre_signal(
     frames: Array, change: Change, gradients: tuple[Array, Array], rng: np.random.Generator
 ) -> Array:
-    """Attenuation (samples, volumes) along a bundle."""
+    """Return the attenuation (samples, volumes) along a bundle."""
     bvals, directions = gradients
     bump = np.exp(-0.5 * ((_ALONG - change.centre) / change.width) ** 2)
     local = autoregressive(rng, (_SAMPLES, 4), np.exp(-1 / (_SAMPLES * change.correlation_length)))
@@ -160,7 +166,7 @@ def _paths(
 
 
 def simulate_scan(protocol: Protocol, group: Group, rng: np.random.Generator) -> SimulatedScan:
-    """One member of a group."""
+    """Simulate the scan of one member of a group."""
     gradients = protocol.gradients
     turn = np.radians(rng.normal(scale=4, size=3) + np.array([group.pitch_degrees, 0, 0]))
     pose = Rotation.from_rotvec(turn).as_matrix()

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 
 def spiral_directions(count: int) -> NDArray[np.float64]:
-    """Evenly spread over a hemisphere along a golden spiral, shape (count, 3)."""
+    """Return directions (count, 3) spread evenly over a hemisphere along a golden spiral."""
     steps = np.arange(count)
     height, turn = (steps + 0.5) / count, steps * np.pi * (3 - np.sqrt(5))
     ring = np.sqrt(1 - height**2)

@@ -13,7 +13,7 @@ SPEED = 3.6
 
 
 def bouncing_paths(starts: np.ndarray, degrees: float, room: np.ndarray) -> NDArray[np.intp]:
-    """Whole-pixel (row, column) positions, shape (..., frames, 2), mirrored at 0 and ``room``.
+    """Return whole-pixel (row, column) positions (..., frames, 2), mirrored at 0 and ``room``.
 
     The angle turns from the columns' axis towards the rows'.
     """
@@ -25,7 +25,7 @@ def bouncing_paths(starts: np.ndarray, degrees: float, room: np.ndarray) -> NDAr
 def moving_digits(
     digits: Pixels, angles: Sequence[float], clips_per_angle: int, rng: np.random.Generator
 ) -> tuple[Pixels, NDArray[np.intp]]:
-    """Clips (clips, frames, 1, side, side), and each one's index in ``angles`` (degrees).
+    """Return clips (clips, frames, 1, side, side), and each one's index in ``angles`` (degrees).
 
     Every clip shows two of ``digits``, shape (images, height, width), drawn at random. They start
     at random places, leave in the same direction at the same speed, and bounce off the walls.

@@ -18,7 +18,7 @@ _CONTRAST, _NOISE = 0.25, 0.05
 
 
 def _profile(directions: Array, degrees: tuple[int, int], rng: np.random.Generator) -> Array:
-    """The ranks of two crossing fibres' signal, so that every profile has the same histogram."""
+    """Return the ranks of two crossing fibres' signal, so that all profiles share a histogram."""
     angle, share = np.radians(rng.uniform(*degrees)), rng.uniform(0.35, 0.65)
     fibres = Rotation.random(rng=rng).apply([[1, 0, 0], [np.cos(angle), np.sin(angle), 0]])
     decay = B_VALUE * (_RADIAL + (_AXIAL - _RADIAL) * (directions @ fibres.T) ** 2)
@@ -27,7 +27,7 @@ def _profile(directions: Array, degrees: tuple[int, int], rng: np.random.Generat
 
 
 def simulate_signal(name: str, side: int, directions: Array, rng: np.random.Generator) -> Array:
-    """A scan of one of the `CLASSES`, shape (side, side, side, 1 + directions); b = 0 comes first.
+    """Simulate a scan of one of the `CLASSES`: (side, side, side, 1 + directions), b = 0 first.
 
     All voxels hold the same pair of fibres, turned at random, whose angle is narrow or wide. A
     random texture, smooth along x or along y, scales the signal: every voxel has the same

@@ -1,1 +1,1 @@
-"""Designs, relabellings, test statistics and p-values, in NumPy."""
+"""Designs, permutations, test statistics and p-values, in NumPy."""

@@ -17,7 +17,14 @@ from dmri_dcnn.stats.linear_model import (
 
 
 def association(model: LinearModel, columns: Array, rows: np.ndarray) -> float:
-    """Approximate p that the predictor is unrelated to per-unit columns, by Pillai's trace."""
+    """Return an approximate p for the predictor's association with columns, by Pillai's trace.
+
+    Parameters
+    ----------
+    columns : shape (units, columns)
+    rows : shape (units,)
+        True for the units to use.
+    """
     nuisance = extend_basis(block_basis(model.blocks[rows]), model.adjusted[rows])
     predictor, others = (
         residualize(nuisance, basis_of(part[rows])) for part in (model.predictor[:, 1:], columns)
@@ -33,7 +40,7 @@ def association(model: LinearModel, columns: Array, rows: np.ndarray) -> float:
 
 
 def unadjusted_differences(design: Design) -> dict[str, float]:
-    """Columns for age, sex, site or motion that go with the predictor at p < 0.05."""
+    """Return the p of each age, sex, site or motion column tied to the predictor at p < 0.05."""
     bundle = design.restrict(np.ones(len(design.table), dtype=bool))
     model, p_values = bundle.model, {}
     for name, column in design.table.iloc[bundle.scans].items():

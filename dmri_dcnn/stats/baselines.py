@@ -1,4 +1,4 @@
-"""What a classifier has to beat. Each gives the test scans' probabilities, (scans, classes)."""
+"""Baselines for a classifier. Each returns the test scans' probabilities, (scans, classes)."""
 
 import numpy as np
 from sklearn.impute import SimpleImputer
@@ -16,14 +16,17 @@ _STRENGTHS = (25, 75, 250, 2500)
 
 
 def majority(labels: Indices, split: Split) -> Array:
-    """The cohort's commonest class, for everyone. A fold's own tends to be rare in its test."""
+    """Predict the cohort's commonest class for everyone.
+
+    A training fold's commonest class tends to be rare in its test set.
+    """
     return np.eye(labels.max() + 1)[np.full(len(split.test), np.bincount(labels).argmax())]
 
 
 def site_only(labels: Indices, sites: Indices, split: Split) -> Array:
-    """From the share of each class's scans that a site has; no guess for a site not trained on.
+    """Predict from the share of each class's scans at a site; no guess for an unseen site.
 
-    The shares are the cohort's, like `majority`'s. A fold's own are tilted against its test scans.
+    The shares are the cohort's, like `majority`'s. A fold's are biased against its test scans.
     """
     counts = np.zeros((sites.max() + 1, labels.max() + 1))
     np.add.at(counts, (sites, labels), 1)
@@ -33,7 +36,10 @@ def site_only(labels: Indices, sites: Indices, split: Split) -> Array:
 
 
 def sparse_logistic(profiles: Array, labels: Indices, people: Indices, split: Split) -> Array:
-    """L1 logistic regression, its strength chosen within the training set. NaN is a gap."""
+    """Predict by L1 logistic regression, with its strength chosen within the training set.
+
+    ``profiles`` has the shape (scans, features), with NaN for missing values.
+    """
     known = SimpleImputer(keep_empty_features=True).fit(profiles[split.train]).transform(profiles)
     features = StandardScaler().fit(known[split.train]).transform(known)
 

@@ -23,7 +23,7 @@ _MOST_CODES = 10
 def is_continuous(
     column: pd.Series, categorical: Collection[str] = (), continuous: Collection[str] = ()
 ) -> bool:
-    """Whether a column of text, without missing values, is to be read as numbers.
+    """Return whether a column of text, without missing values, is to be read as numbers.
 
     Whole numbers that repeat, such as sites 1, 2 and 3, are categories unless the user says
     otherwise: that reading is valid for quantities too, whereas the reverse is not.
@@ -50,7 +50,7 @@ def is_continuous(
 
 
 def as_levels(column: pd.Series) -> pd.Series:
-    """One spelling per category: 'Male' is 'male', and 1.0 is 1. The commonest is kept."""
+    """Give each category its commonest spelling: 'Male' is 'male', and 1.0 is 1."""
     numbers = pd.to_numeric(column, errors="coerce")
     keys = numbers if numbers.notna().all() else column.str.casefold()
     counts = Counter(zip(keys.dropna(), column.dropna(), strict=True))
@@ -61,7 +61,7 @@ def as_levels(column: pd.Series) -> pd.Series:
 
 
 def sorted_levels(column: pd.Series) -> list[str]:
-    """The categories, in numerical order if they are numbers."""
+    """Return the categories, in numerical order if they are numbers."""
     levels = pd.Series(column.unique())
     numbers = pd.to_numeric(levels, errors="coerce")
     keys = numbers if numbers.notna().all() else levels.str.casefold()
@@ -69,5 +69,5 @@ def sorted_levels(column: pd.Series) -> list[str]:
 
 
 def indicators(column: pd.Series, levels: list[str]) -> Array:
-    """One 0/1 column per level."""
+    """Return one 0/1 column per level."""
     return (pd.Index(levels).get_indexer(column)[:, None] == np.arange(len(levels))).astype(float)

@@ -28,7 +28,7 @@ _DEGREES_FOR_TECHNICAL = 8
 
 @dataclass(frozen=True)
 class DesignSpec:
-    """What to test; every name is a column of the table.
+    """The specification of a test, in which every name is a column of the table.
 
     Attributes
     ----------
@@ -74,7 +74,7 @@ class BundleDesign:
 
 @dataclass(frozen=True)
 class Design:
-    """One row per scan, in the order of ``table``.
+    """A checked design, with one row per scan in the order of ``table``.
 
     Attributes
     ----------
@@ -100,7 +100,14 @@ class Design:
     notes: list[str] = field(default_factory=list)
 
     def restrict(self, present: NDArray[np.bool_], technical: Array | None = None) -> BundleDesign:
-        """The model for the scans that are present. Raises `InputError` if none can be tested."""
+        """Return the model for the scans that are present, or raise `InputError` if untestable.
+
+        Parameters
+        ----------
+        present : shape (scans,)
+        technical : shape (scans, measures)
+            Measures of the scans, adjusted for in order while enough degrees of freedom remain.
+        """
         block = self.blocks[self.unit]
         units_in_block = np.bincount(
             self.blocks[np.unique(self.unit[present])], minlength=len(self.blocks)
@@ -159,6 +166,7 @@ class Design:
 
 
 def complete_rows(table: pd.DataFrame, spec: DesignSpec) -> tuple[pd.DataFrame, dict[str, str]]:
+    """Return the rows with a value in every column of ``spec``, and why others are left out."""
     left_out: dict[str, str] = {}
     for name in spec.columns:
         missing = table[name].isna()
@@ -170,6 +178,7 @@ def complete_rows(table: pd.DataFrame, spec: DesignSpec) -> tuple[pd.DataFrame, 
 
 
 def chosen_levels(column: pd.Series, spec: DesignSpec) -> list[str]:
+    """Return the levels to compare, the reference first; by default, controls come first."""
     known = sorted_levels(column)
     spelling = {level.casefold(): level for level in known}
     for level in spec.levels:
@@ -191,7 +200,7 @@ def _codes(table: pd.DataFrame, names: list[str]) -> Indices:
 def _covariates(
     table: pd.DataFrame, spec: DesignSpec, unit: Indices, unit_blocks: Indices, notes: list[str]
 ) -> dict[str, Array]:
-    """The columns of each covariate, each checked against those before it."""
+    """Return the columns of each covariate, each checked against those before it."""
     averaging = averaging_by(unit)
     blocks = basis = block_basis(unit_blocks)
     covariates: dict[str, Array] = {}
@@ -222,7 +231,15 @@ def _covariates(
 
 
 def build_design(table: pd.DataFrame, spec: DesignSpec) -> Design:
-    """Check a question against a table of text, indexed by scan, with NaN for missing values."""
+    """Build and check the design that ``spec`` asks for.
+
+    Parameters
+    ----------
+    table
+        Text cells, indexed by scan, with NaN for missing values.
+    spec
+        The columns to test, adjust for and permute within.
+    """
     group, person = spec.group, spec.person
     if group in spec.covariates:
         raise InputError(f"Column '{group}' is both the group and a covariate. Drop the covariate.")

@@ -12,6 +12,8 @@ from dmri_dcnn.stats.linear_model import Array, LinearModel, basis_of, extend_ba
 
 @dataclass(frozen=True)
 class Estimate:
+    """An estimate with the bounds of its 95% interval."""
+
     value: Array
     low: Array
     high: Array
@@ -37,7 +39,10 @@ class Effects:
         self._degrees = np.array([degrees for _, degrees in corrected])
 
     def _unbiased(self, sums: sparse.csr_array) -> tuple[sparse.csr_array, float]:
-        """Cluster sums rescaled for leverage (HC2), and Bell and McCaffrey's degrees of freedom."""
+        """Return cluster sums rescaled for leverage (HC2), and their degrees of freedom.
+
+        The degrees of freedom are Bell and McCaffrey's.
+        """
         fitted, total = sums @ self._full, sums.power(2).sum(1)
         kept = total - fitted.power(2).sum(1)
         scale = np.sqrt(total / np.maximum(kept, 1e-9 * total.max()))
@@ -47,7 +52,7 @@ class Effects:
         return rescale @ sums, diagonal.sum() ** 2 / squares
 
     def _variances(self, residuals: Array) -> Array:
-        """Of each contrast's estimate, summed over any axes after the second."""
+        """Return the variance of each contrast's estimate, summed over axes after the second."""
         flat = residuals.reshape(len(residuals), -1)
         squares = np.array(
             [np.square(sums.astype(flat.dtype) @ flat).sum(0) for sums in self._sums]
@@ -55,20 +60,20 @@ class Effects:
         return squares.reshape(len(squares), residuals.shape[1], -1).sum(2)
 
     def means(self, values: Array) -> Array:
-        """The mean of each level, with the covariates at their averages over all units."""
+        """Return the mean of each level, with the covariates at their averages over all units."""
         differences = np.tensordot(self._estimator, values, 1)
         reference = values.mean(0) - np.tensordot(self._model.shares[1:], differences, 1)
         return np.concatenate([reference[None], reference + differences])
 
     def difference(self, values: Array) -> Estimate:
-        """In the unit of ``values``, shape (units, columns)."""
+        """Estimate each contrast in the unit of ``values``, which is (units, columns)."""
         value = self._estimator @ values
         error = np.sqrt(self._variances(residualize(self._full, values)))
         margin = stdtrit(self._degrees, 0.975)[:, None] * error
         return Estimate(value, value - margin, value + margin)
 
     def standardised(self, values: Array) -> Estimate:
-        """Cohen's d: the difference over the residual standard deviation.
+        """Return Cohen's d: the difference over the residual standard deviation.
 
         That includes the differences between people, also when visits are compared within them.
         The interval allows for the uncertainty of that deviation. NaN where nothing varies.
@@ -87,7 +92,7 @@ class Effects:
         return Estimate(d, d - margin, d + margin)
 
     def lengths(self, vectors: Array) -> Estimate:
-        """Lengths of the difference in vectors of the shape (units, nodes, components).
+        """Estimate the lengths of the difference in vectors (units, nodes, components).
 
         The first column is their root mean square, and the rest are the nodes. An interval is the
         length plus or minus the radius of a confidence ball, by Satterthwaite's approximation. It
@@ -105,7 +110,7 @@ class Effects:
 
 
 def _off_diagonal_squares(rows: sparse.csr_array, long: NDArray[np.bool_]) -> float:
-    """The sum of (rowᵢ · rowⱼ)² over i ≠ j, without forming every pair.
+    """Return the sum of (rowᵢ · rowⱼ)² over i ≠ j, without forming every pair.
 
     That takes a difference, which the few ``long`` rows would drown in rounding error.
     """
@@ -116,7 +121,7 @@ def _off_diagonal_squares(rows: sparse.csr_array, long: NDArray[np.bool_]) -> fl
 
 
 def _effective_dimension(residuals: Array) -> float:
-    """(Σλ)² / Σλ² of the covariance, from at most 100 of the rows."""
+    """Return (Σλ)² / Σλ² of the covariance, from at most 100 of the rows."""
     rows = residuals[:: -(-len(residuals) // 100)]
     gram = (rows @ rows.T).astype(float)
     return max(gram.trace() ** 2 / (np.square(gram).sum() + 1e-100), 1)

@@ -19,31 +19,37 @@ def _unit_columns(columns: Array) -> Array:
 
 
 def _leading_axes(columns: Array) -> Array:
-    """Of columns of at most unit length; what is left of one in the others' span is rounding."""
+    """Return an orthonormal basis of columns of at most unit length, ignoring rounding error."""
     left, sizes, _ = np.linalg.svd(columns, full_matrices=False)
     return left[:, sizes > 1e-9]
 
 
 def basis_of(columns: Array) -> Array:
-    """An orthonormal basis of the columns' span, whatever their units."""
+    """Return an orthonormal basis of the columns' span, whatever their units."""
     return _leading_axes(_unit_columns(columns))
 
 
 def residualize(basis: Array | sparse.csr_array, values: Array) -> Array:
-    """``values``, shape (rows, ...), less their projection on an orthonormal basis."""
+    """Return ``values`` less their projection on an orthonormal basis.
+
+    Parameters
+    ----------
+    basis : shape (rows, rank)
+    values : shape (rows, ...)
+    """
     flat = values.reshape(len(values), -1)
     return (flat - basis @ (basis.T @ flat)).reshape(values.shape)
 
 
 def extend_basis(basis: sparse.csr_array, columns: Array) -> sparse.csr_array:
-    """An orthonormal basis that also spans these columns."""
+    """Return an orthonormal basis that also spans these columns."""
     # The second removal takes what rounding leaves of the first.
     added = _leading_axes(residualize(basis, residualize(basis, _unit_columns(columns))))
     return sparse.hstack([basis, sparse.csr_array(added)], format="csr") if added.size else basis
 
 
 def block_basis(blocks: NDArray[np.intp], scale: Array | float = 1.0) -> sparse.csr_array:
-    """An orthonormal basis of one intercept per block, with each row multiplied by ``scale``.
+    """Return an orthonormal basis of one intercept per block, with rows scaled by ``scale``.
 
     It is sparse because pairs or families make the blocks almost as many as the units.
     """
@@ -53,7 +59,7 @@ def block_basis(blocks: NDArray[np.intp], scale: Array | float = 1.0) -> sparse.
 
 
 def averaging_by(unit: NDArray[np.intp]) -> sparse.coo_array:
-    """The matrix (units, scans) that averages each unit's scans, in the order of their codes."""
+    """Return the matrix (units, scans) that averages each unit's scans, ordered by unit code."""
     _, row, sizes = np.unique(unit, return_inverse=True, return_counts=True)
     return sparse.coo_array((1 / sizes[row], (row, np.arange(len(unit)))))
 
@@ -62,7 +68,7 @@ def averaging_by(unit: NDArray[np.intp]) -> sparse.coo_array:
 class LinearModel:
     """The design for the scans that have one bundle.
 
-    A *unit* is what is relabelled: a scan, or a person whose scans are averaged.
+    A *unit* is what is permuted: a scan, or a person whose scans are averaged.
 
     Attributes
     ----------
@@ -70,14 +76,14 @@ class LinearModel:
     predictor : shape (units, columns)
         One indicator per level; for a continuous predictor x, the columns -x and x.
     blocks : shape (units,)
-        Integer codes. Units are relabelled within blocks, and each block has its own intercept.
+        Integer codes. Units are permuted within blocks, and each block has its own intercept.
     covariates : shape (units, columns)
         Those the user named.
     technical : shape (units, columns)
-        Measured properties of the scans. They are adjusted for, but do not shape the relabelling.
+        Measured properties of the scans. They are adjusted for, but do not shape the permutation.
     within_person
         Each block is one person. Visits need not be equally alike, so they are not shuffled: a
-        relabelling reverses the person's whole predictor or keeps it. For a pair that is a swap.
+        permutation reverses the person's whole predictor or keeps it. For a pair that is a swap.
     """
 
     averaging: sparse.coo_array
@@ -88,7 +94,7 @@ class LinearModel:
     within_person: bool = False
 
     def average(self, values: Array) -> Array:
-        """Values per scan to values per unit."""
+        """Average values per scan (scans, ...) into values per unit (units, ...)."""
         units, scans = self.averaging.shape
         if units == scans:
             return values[self.averaging.col[self.averaging.row.argsort()]]
@@ -96,58 +102,69 @@ class LinearModel:
 
     @cached_property
     def as_named(self) -> "LinearModel":
-        """The model without its technical covariates."""
+        """Return the model without its technical covariates."""
         return replace(self, technical=self.technical[:, :0])
 
     @cached_property
     def adjusted(self) -> Array:
-        """The columns that are adjusted for, besides the blocks' intercepts."""
+        """Return the columns that are adjusted for, besides the blocks' intercepts."""
         return np.hstack([self.covariates, self.technical])
 
     @cached_property
     def nuisance(self) -> sparse.csr_array:
-        """Orthonormal basis of everything that is adjusted for."""
+        """Return an orthonormal basis of everything that is adjusted for."""
         return extend_basis(block_basis(self.blocks), self.adjusted)
 
     @cached_property
     def residual_scale(self) -> Array:
-        """Each unit's residual variance, relative to the mean; small in a rare covariate level."""
+        """Return each unit's residual variance, relative to the mean.
+
+        It is small in a rare level of a covariate.
+        """
         kept = np.maximum(1 - self.nuisance.power(2).sum(1), 1e-8)
         return kept / kept.mean()
 
     @cached_property
     def first_pairs(self) -> NDArray[np.intp]:
-        """The first two units of each unit's block, shape (2, units)."""
+        """Return the first two units of each unit's block, shape (2, units)."""
         ordered = np.argsort(self.blocks, kind="stable")
         starts = np.searchsorted(self.blocks[ordered], self.blocks)
         return ordered[[starts, starts + 1]]
 
     @property
     def residual_degrees(self) -> int:
-        """Degrees of freedom that the predictor and the nuisance leave."""
+        """Return degrees of freedom that the predictor and the nuisance leave."""
         return len(self.blocks) - self.nuisance.shape[1] - self.predictor.shape[1] + 1
 
     @property
     def information_kept(self) -> float:
-        """The share of the predictor's variance that the technical covariates leave."""
+        """Return the share of the predictor's variance that the technical covariates leave."""
         kept = residualize(self.nuisance, self.predictor)
         return float(np.square(kept).sum() / np.square(self.exchangeable).sum())
 
     @cached_property
     def exchangeable(self) -> Array:
-        """The rows that relabellings shuffle: the predictor less what the covariates explain."""
+        """Return the rows that are permuted: the predictor less what the covariates explain."""
         return residualize(self.as_named.nuisance, self.predictor)
 
     @cached_property
     def shares(self) -> Array:
-        """The share of the units that each column of the predictor stands for."""
+        """Return the share of the units that each column of the predictor stands for."""
         continuous = self.predictor.min() < 0
         return np.array([0.5, 0.5]) if continuous else self.predictor.mean(0)
 
     def contrasts(self, orders: NDArray[np.intp]) -> Array:
-        """Relabelled predictors less the nuisance, shape (relabellings, columns, units).
+        """Return the permuted predictors less the nuisance.
 
         This is the scheme of Dekker et al. (2007), which PALM has called Smith's.
+
+        Parameters
+        ----------
+        orders : shape (permutations, units)
+
+        Returns
+        -------
+        shape (permutations, columns, units)
         """
         if self.within_person:
             first, second = self.first_pairs
@@ -160,7 +177,7 @@ class LinearModel:
         return shuffled.reshape(len(orders), -1, len(self.blocks))
 
     def memberships(self, contrasts: Array) -> Array:
-        """Weights over the units whose weighted sums are the groups' adjusted means.
+        """Return weights over the units whose weighted sums are the groups' adjusted means.
 
         Without covariates they are 1/n within a group and 0 outside it. A continuous predictor
         gives one standard deviation below and above its mean. The shape is that of ``contrasts``.
@@ -192,10 +209,15 @@ class Responses:
     energy: Array
 
     def scores(self, contrasts: Array) -> Array:
-        """Heteroscedasticity-robust score statistics, shape (relabellings, windows).
+        """Return heteroscedasticity-robust score statistics, shape (permutations, windows).
 
         For one contrast a this is ‖Σ aᵢrᵢ‖² / Σ aᵢ²‖rᵢ‖², whose null mean is about 1 however
         the groups' variances differ. Several contrasts are made orthogonal under that variance.
+
+        Parameters
+        ----------
+        contrasts : shape (permutations, columns, units)
+            As `LinearModel.contrasts` returns them.
         """
         columns = list(contrasts.swapaxes(0, 1)[1:])
         sums = [column @ self.residuals for column in columns]
@@ -205,7 +227,7 @@ class Responses:
         ]
         total = np.zeros(sums[0].shape[1:])
         for j in range(len(columns)):
-            # A relabelling that the nuisance explains fully has no contrast left, and scores 0.
+            # A permutation that the nuisance explains fully has no contrast left, and scores 0.
             pivot = variance[j][j] + 1e-14 * self.energy.mean(0)
             total += np.einsum("cmw,cmw->mw", sums[j], sums[j]) / pivot
             for k in range(j + 1, len(columns)):

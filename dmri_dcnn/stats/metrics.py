@@ -28,13 +28,13 @@ class Round:
 
 
 def decisions(probabilities: Array) -> Array:
-    """1 for the likeliest class, shared among ties."""
+    """Return 1 for the likeliest class, shared among ties, and 0 for the others."""
     best = probabilities >= probabilities.max(1, keepdims=True)
     return best / best.sum(1, keepdims=True)
 
 
 def _scores(labels: Indices, probabilities: Array, weights: Array) -> Array:
-    """Shape (draws, metrics), for weights (draws, scans).
+    """Return the metrics (draws, metrics) for weights (draws, scans).
 
     With two classes the second is the positive one. With more, each is in turn, against the rest.
     """
@@ -56,7 +56,7 @@ def _scores(labels: Indices, probabilities: Array, weights: Array) -> Array:
 
 
 def round_scores(labels: Indices, rounds: Sequence[Round]) -> pd.DataFrame:
-    """One row per round."""
+    """Return a table of the metrics, with one row per round."""
     scores = [_scores(labels[r.rows], r.probabilities, np.ones((1, len(r.rows)))) for r in rounds]
     return pd.DataFrame(np.vstack(scores), columns=METRICS)
 
@@ -64,7 +64,7 @@ def round_scores(labels: Indices, rounds: Sequence[Round]) -> pd.DataFrame:
 def summarise(
     labels: Indices, people: Indices, rounds: Sequence[Round], reciprocity: float = 0
 ) -> dict[str, float]:
-    """Each metric's mean over rounds, as ``auc``, and its 95% interval, as ``auc_low`` and so on.
+    """Return each metric's mean over rounds (``auc``) and 95% interval (``auc_low``, and so on).
 
     The interval is a Bayesian bootstrap over people, who keep their weight in every round. Those
     whom a metric counts gain half a person classified rightly, and half a one wrongly. For a
@@ -107,6 +107,6 @@ def summarise(
 
 
 def confusion(labels: Indices, rounds: Sequence[Round]) -> Array:
-    """Mean counts per round, the true class in rows and the predicted one in columns."""
+    """Return mean counts per round, with true classes in rows and predicted ones in columns."""
     truth = np.eye(labels.max() + 1)[labels]
     return np.mean([truth[r.rows].T @ decisions(r.probabilities) for r in rounds], axis=0)

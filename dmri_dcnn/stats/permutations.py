@@ -1,4 +1,4 @@
-"""Relabellings: orders of the units that keep each within its block."""
+"""Permutations of the units that keep each within its block."""
 
 import itertools
 import math
@@ -17,7 +17,7 @@ _CHUNK = 256
 
 
 def _arrangements(kinds: Permutations) -> list[Permutations]:
-    """One order for each distinct arrangement of ``kinds``, the present one first."""
+    """Return one order for each distinct arrangement of ``kinds``, the present one first."""
     orders = [np.full(len(kinds), -1)]
     for kind in np.unique(kinds):
         members = np.flatnonzero(kinds == kind)
@@ -31,7 +31,7 @@ def _arrangements(kinds: Permutations) -> list[Permutations]:
 
 @dataclass(frozen=True)
 class Enumeration:
-    """Every distinct relabelling of one bundle's units, the observed one first."""
+    """Every distinct permutation of one bundle's units, the observed one first."""
 
     model: LinearModel
 
@@ -47,6 +47,7 @@ class Enumeration:
 
     @cached_property
     def count(self) -> int:
+        """Return the number of distinct permutations."""
         return math.prod(
             math.factorial(len(kinds)) // math.prod(map(math.factorial, np.bincount(kinds)))
             for _, kinds in self._blocks
@@ -75,7 +76,7 @@ class RandomDraws:
     present
         The units that have this bundle.
     count
-        Relabellings, the observed one included.
+        Permutations, the observed one included.
     """
 
     blocks: Permutations
@@ -95,10 +96,18 @@ class RandomDraws:
 
 
 def restrict(orders: Permutations, present: Permutations) -> Permutations:
-    """Orders of a subset: a unit sent to an absent one follows the cycle on to the next present.
+    """Restrict permutations to the units that are present.
+
+    A unit that is sent to an absent one follows the cycle on to the next present one.
 
     A uniform order stays uniform, so each bundle's test is exact and keeps its group sizes; and
     most units keep their new label, so bundles stay as correlated as their data are.
+
+    Parameters
+    ----------
+    orders : shape (permutations, units)
+    present : shape (present units,)
+        Their positions among the units.
     """
     position = np.full(orders.shape[1], -1)
     position[present] = np.arange(len(present))

@@ -50,12 +50,12 @@ class ChangeKind:
     rank: int | None = None
 
     def averaged(self, model: LinearModel) -> "ChangeKind":
-        """With values per unit in place of values per scan."""
+        """Return the same change with values per unit in place of values per scan."""
         return replace(self, views=[model.average(view) for view in self.views])
 
 
 def _windows(nodes: int) -> tuple[Array, Array, Array]:
-    """Windows (count, nodes), their prior weights, and their centres (NaN for the even one)."""
+    """Return windows (count, nodes), their prior weights and centres (NaN for the even one)."""
     along = np.linspace(0, 1, nodes)
     windows, priors, centres = [np.ones((1, nodes))], [np.ones(1)], [np.array([np.nan])]
     for width in _WIDTHS:
@@ -67,7 +67,7 @@ def _windows(nodes: int) -> tuple[Array, Array, Array]:
 
 
 def _equalise_subjects(values: Array, model: LinearModel) -> Array:
-    """Residuals scaled to one size per subject, so that outliers and wide groups weigh less."""
+    """Scale residuals to one size per subject, so that outliers and wide groups weigh less."""
     residuals = values.reshape(len(values), -1)
     for _ in range(3):
         sizes = np.sqrt(np.square(residuals).mean(1) / model.residual_scale)
@@ -97,25 +97,28 @@ def _whiten_along(values: Array) -> Array:
 
 
 def _principal_axes(means: Array) -> tuple[Array, Array]:
-    """Variances, slightly shrunken and largest first, and axes of (units, windows, components)."""
+    """Return principal variances and axes of means (units, windows, components).
+
+    The variances are slightly shrunken, and the largest comes first.
+    """
     variances, axes = np.linalg.eigh(means.transpose(1, 2, 0) @ means.transpose(1, 0, 2))
     variances = variances + 0.05 * variances.mean(1, keepdims=True) + 1e-12 * variances.max()
     return variances[:, ::-1], axes[..., ::-1]
 
 
 def _standardise(means: Array, rank: int | None) -> Array:
-    """Each window's leading principal components, at equal variance."""
+    """Return each window's leading principal components, at equal variance."""
     variances, axes = _principal_axes(means)
     return (means.swapaxes(0, 1) @ (axes / np.sqrt(variances)[:, None])[..., :rank]).swapaxes(0, 1)
 
 
 def _deviance(scores: Array, units: int, components: int) -> Array:
-    """Scores level off at the number of units; this stretches them to a chi-squared scale."""
+    """Stretch scores, which level off at the number of units, to a chi-squared scale."""
     return -units * components * np.log1p(-np.minimum(scores / units, 1 - 1e-6))
 
 
 def _window_means(residuals: Array, windows: Array, kind: ChangeKind, model: LinearModel) -> Array:
-    """The plain and then the whitened means, shape (units, tests, components)."""
+    """Return the plain and then the whitened means, shape (units, tests, components)."""
     units, nodes, components = residuals.shape
     if kind.axes is None:
         values = _equalise_subjects(residuals, model)
@@ -139,7 +142,7 @@ def _weakest(views: list[Responses], contrasts: Array) -> Array:
 
 
 class ProfileTest:
-    """Windows of every width and position over one kind of change."""
+    """A test of one kind of change, over windows of every width and position."""
 
     def __init__(self, kind: ChangeKind, model: LinearModel) -> None:
         self.kind = kind
@@ -161,26 +164,32 @@ class ProfileTest:
         return _deviance(_weakest(self._windows, contrasts), self._units, components) / 2
 
     def statistic(self, contrasts: Array) -> Array:
-        """The log of the likelihood ratio averaged over windows, for each relabelling."""
+        """Return the log of the likelihood ratio averaged over windows, for each permutation.
+
+        Parameters
+        ----------
+        contrasts : shape (permutations, columns, units)
+            As `LinearModel.contrasts` returns them.
+        """
         evidence = self._evidence(contrasts) + self._log_priors
         largest = evidence.max(1)
         return largest + np.log(np.exp(evidence - largest[:, None]).sum(1))
 
     def best_window(self, observed: Array) -> tuple[str, float]:
-        """The name of the best-fitting change, and its central node (NaN if it is everywhere)."""
+        """Return the best-fitting change's name and central node (NaN if it is everywhere)."""
         best = self._evidence(observed)[0].argmax()
         return self._names[best % len(self._names)], self._centres[best]
 
     def _nominal_neg_log_p(self, scores: Array, contrasts: Array) -> Array:
-        """-log of a nominal p, which puts all kinds and bundles on one scale."""
+        """Return -log of a nominal p, which puts all kinds and bundles on one scale."""
         components = len(self._nodes[0].residuals)
         degrees = components * (contrasts.shape[1] - 1)
         return -np.log(chdtrc(degrees, _deviance(scores, self._units, components)) + 1e-300)
 
     def at_nodes(self, observed: Array) -> Array:
-        """Each node's statistic, from that node's data alone."""
+        """Return each node's statistic, from that node's data alone."""
         return self._nominal_neg_log_p(_weakest(self._nodes, observed)[0], observed)
 
     def largest_at_nodes(self, contrasts: Array) -> Array:
-        """The largest of `at_nodes`, for each relabelling."""
+        """Return the largest of `at_nodes`, for each permutation."""
         return self._nominal_neg_log_p(_weakest(self._nodes, contrasts).max(1), contrasts)

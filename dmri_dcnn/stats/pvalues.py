@@ -1,4 +1,4 @@
-"""P-values from statistics whose first entry is the observed one and the rest relabelled."""
+"""P-values from statistics whose first entry is the observed one and the rest permuted."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ _TIE = 1e-9
 
 
 def exceedance(null: Array, values: Array) -> Array:
-    """The share of ``null`` that reaches each value.
+    """Return the share of ``null`` that reaches each value.
 
     ``null`` includes the observed statistic, so this is (b + 1) / (m + 1).
     """
@@ -21,14 +21,14 @@ def exceedance(null: Array, values: Array) -> Array:
 
 
 def p_value(statistics: Array) -> float:
-    """The permutation p-value of ``statistics[0]``."""
+    """Return the permutation p-value of ``statistics[0]``, given the shape (permutations,)."""
     return float(exceedance(statistics, statistics[:1])[0])
 
 
 def neg_log_p(statistics: Array) -> Array:
-    """-log p of every entry, continued by an exponential tail over the largest 1%.
+    """Return -log p of every entry, continued by an exponential tail over the largest 1%.
 
-    Ranks alone would tie the top relabelling of every part and bundle, so that no corrected p
+    Ranks alone would tie the top permutation of every part and bundle, so that no corrected p
     could fall below their number over m. The tail only orders those; it treats all entries alike,
     so p-values that count on this scale stay exact.
     """
@@ -43,7 +43,15 @@ def neg_log_p(statistics: Array) -> Array:
 
 
 def combine(parts: Sequence[Array], weights: Sequence[float]) -> Array:
-    """The smallest weighted p over parts that share their relabellings, as -log."""
+    """Return the smallest weighted p over parts that share their permutations, as -log.
+
+    Parameters
+    ----------
+    parts : each of the shape (permutations,)
+        Statistics, the observed one first.
+    weights
+        One for each part; only their ratios count.
+    """
     if len(parts) == 1:
         return parts[0]
     shares = np.log(np.divide(weights, sum(weights)))
@@ -51,7 +59,17 @@ def combine(parts: Sequence[Array], weights: Sequence[float]) -> Array:
 
 
 def westfall_young(family: Sequence[Array]) -> Array:
-    """Family-wise corrected p-values, by Westfall and Young's step-down smallest p."""
+    """Return family-wise corrected p-values, by Westfall and Young's step-down smallest p.
+
+    Parameters
+    ----------
+    family : each of the shape (permutations,)
+        Each test's statistics under the same permutations, the observed one first.
+
+    Returns
+    -------
+    shape (tests,)
+    """
     evidence = np.array([neg_log_p(statistics) for statistics in family])
     weakest_first = np.argsort(evidence[:, 0], kind="stable")
     raw = np.array([p_value(row) for row in np.maximum.accumulate(evidence[weakest_first])])
@@ -61,7 +79,7 @@ def westfall_young(family: Sequence[Array]) -> Array:
 
 
 def benjamini_hochberg(p_values: Array) -> Array:
-    """Benjamini and Hochberg's adjusted p-values."""
+    """Return Benjamini and Hochberg's adjusted p-values."""
     # scipy.stats has this too, but importing it would add half a second to every test.
     order = np.argsort(p_values)[::-1]
     adjusted = np.empty(len(order))
@@ -71,7 +89,7 @@ def benjamini_hochberg(p_values: Array) -> Array:
 
 
 def monte_carlo_interval(p: float, draws: int) -> tuple[float, float]:
-    """Clopper-Pearson 95% interval for the p that all relabellings would give."""
+    """Return the Clopper-Pearson 95% interval for the p that all permutations would give."""
     reached = round(p * (draws + 1)) - 1
     low = betaincinv(reached, draws - reached + 1, 0.025) if reached else 0.0
     high = betaincinv(reached + 1, draws - reached, 0.975) if reached < draws else 1.0

@@ -10,18 +10,19 @@ from dmri_dcnn.stats.design import Indices
 
 @dataclass(frozen=True)
 class Split:
-    """Positions among the scans."""
+    """A training set and a test set, as positions among the scans."""
 
     train: Indices
     test: Indices
 
     @classmethod
     def testing(cls, tested: np.ndarray) -> "Split":
+        """Return the split that tests the scans of a mask and trains on the rest."""
         return cls(np.flatnonzero(~tested), np.flatnonzero(tested))
 
 
 def _by_class(labels: Indices, people: Indices, rng: np.random.Generator) -> list[Indices]:
-    """The people of each class, shuffled. One who is in several counts in the rarest."""
+    """Return the people of each class, shuffled. One who is in several counts in the rarest."""
     rarest_first = np.lexsort((labels, np.bincount(labels)[labels]))
     everyone, first = np.unique(people[rarest_first], return_index=True)
     classes = labels[rarest_first][first]
@@ -29,7 +30,7 @@ def _by_class(labels: Indices, people: Indices, rng: np.random.Generator) -> lis
 
 
 def hold_out(labels: Indices, people: Indices, share: float, rng: np.random.Generator) -> Split:
-    """``share`` of each class's people are tested: at least one, but never all."""
+    """Hold out ``share`` of each class's people for testing: at least one, but never all."""
     tested = [
         members[: min(max(round(share * len(members)), 1), len(members) - 1)]
         for members in _by_class(labels, people, rng)
@@ -40,7 +41,7 @@ def hold_out(labels: Indices, people: Indices, share: float, rng: np.random.Gene
 def cross_validation(
     labels: Indices, people: Indices, folds: int, rng: np.random.Generator
 ) -> list[Split]:
-    """Everyone is tested once."""
+    """Split people into folds, stratified by class, so that everyone is tested once."""
     dealt = np.concatenate(_by_class(labels, people, rng))
     return [
         Split.testing(np.isin(people, dealt[fold::folds])) for fold in range(min(folds, len(dealt)))
@@ -48,7 +49,10 @@ def cross_validation(
 
 
 def leave_one_site_out(sites: Indices, people: Indices) -> list[Split]:
-    """Someone scanned at the tested site is not trained on, wherever their other scans are from."""
+    """Return one split per site, which tests that site's scans.
+
+    Someone scanned at the tested site is not trained on, wherever their other scans are from.
+    """
     return [
         Split(
             np.flatnonzero(~np.isin(people, people[sites == site])), np.flatnonzero(sites == site)
@@ -58,7 +62,7 @@ def leave_one_site_out(sites: Indices, people: Indices) -> list[Split]:
 
 
 def reciprocity(splits: Sequence[Split]) -> float:
-    """How far those who train someone's classifier are also tested by one that the other trains.
+    """Return how far people train each other's classifiers, in both directions.
 
     It is 0 for one hold-out and 1 for a cross-validation; repeated hold-outs approach 1.
     """
@@ -71,7 +75,7 @@ def reciprocity(splits: Sequence[Split]) -> float:
 
 
 def share_within_sites(labels: Indices, sites: Indices) -> float:
-    """Of the labels' variation; 0 if each site has one label."""
+    """Return the share of the labels' variation that lies within sites; 0 if each has one label."""
 
     def variation(codes: Indices) -> float:
         return len(codes) - np.square(np.bincount(codes)).sum() / len(codes)
@@ -80,7 +84,7 @@ def share_within_sites(labels: Indices, sites: Indices) -> float:
 
 
 def shuffled(labels: Indices, people: Indices, sites: Indices, rng: np.random.Generator) -> Indices:
-    """Labels dealt anew among each site's people; or among a person's scans, if unlike."""
+    """Permute labels among each site's people, or among a person's scans if their labels differ."""
     _, first, person = np.unique(people, return_index=True, return_inverse=True)
     by_person, varied = labels[first], np.bincount(person, labels != labels[first][person]) > 0
     for site in np.unique(sites[first]):

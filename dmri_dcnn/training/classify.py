@@ -21,7 +21,7 @@ _MIXUP_CONCENTRATION = 0.4
 
 @contextmanager
 def seeded(*stream: int) -> Iterator[np.random.Generator]:
-    """Within this, torch's random numbers follow from ``stream`` alone; as do those yielded."""
+    """Seed torch from ``stream`` alone within this context, and yield a generator seeded alike."""
     rng = np.random.default_rng(stream)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(rng.integers(2**63)))
@@ -33,7 +33,7 @@ def _one_cycle(progress: float) -> float:
 
 
 def _targets(labels: np.ndarray, classes: int) -> np.ndarray:
-    """One row per example, scaled so that every class that occurs counts the same."""
+    """Return one-hot targets, scaled so that every class that occurs counts the same."""
     targets = np.eye(classes)[labels]
     return targets / (targets.mean(0) @ targets.T)[:, None] / len(np.unique(labels))
 
@@ -41,7 +41,7 @@ def _targets(labels: np.ndarray, classes: int) -> np.ndarray:
 def _batches(
     examples: Examples, classes: int, count: int, mixup: bool, rng: np.random.Generator
 ) -> Iterator[Iterator[tuple[Tensor, Tensor]]]:
-    """One epoch. Each batch comes as pieces of inputs and targets, whose losses add up."""
+    """Yield one epoch's batches, each as pieces of inputs and targets whose losses add up."""
     targets = _targets(examples.labels, classes)
 
     def tensor(values: np.ndarray) -> Tensor:
@@ -71,7 +71,7 @@ def _batches(
 
 @torch.no_grad()
 def probabilities(model: Classifier, examples: Examples) -> np.ndarray:
-    """Shape (examples, classes). They assume that the classes are equally common."""
+    """Predict probabilities (examples, classes), assuming that the classes are equally common."""
     model.eval()
     return torch.cat([model(piece).double().softmax(1) for piece in examples]).cpu().numpy()
 

@@ -6,6 +6,7 @@ from dmri_dcnn.errors import InputError
 
 
 def resolve_device(name: str) -> torch.device:
+    """Return the torch device of this name; ``auto`` takes a GPU if there is one."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)
@@ -15,5 +16,5 @@ def resolve_device(name: str) -> torch.device:
 
 
 def workers_for(name: str, jobs: int | None) -> int | None:
-    """By default one process has the GPU, as several would share its memory."""
+    """Return the number of processes; by default one on a GPU, whose memory they would share."""
     return jobs or (1 if name != "cpu" and torch.cuda.is_available() else None)

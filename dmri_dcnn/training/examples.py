@@ -13,7 +13,7 @@ Indices = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class Examples:
-    """Iterating gives them all, in pieces, on ``device``.
+    """A set of labelled examples; iterating yields them in pieces, on ``device``.
 
     Attributes
     ----------

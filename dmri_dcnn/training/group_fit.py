@@ -39,12 +39,12 @@ def _gradient(loss: OfRoots, roots: Tensor) -> Tensor:
 
 
 def _floored(losses: Tensor) -> Tensor:
-    """A subject who never leaves the template has no error to divide by."""
+    """Add a floor to the losses: a subject who never leaves the template has none to divide by."""
     return losses + 1e-6 * losses.mean().detach() + 1e-20
 
 
 def _errors(network: ManifoldDCNN | SpdSru, roots: Tensor, sequences: Tensor) -> Tensor:
-    """Squared errors of prediction, shape (batch, nodes - horizon), for packed sequences."""
+    """Return squared errors of prediction, shape (batch, nodes - horizon), for packed sequences."""
     inputs = sequences[..., :-HORIZON].contiguous()
     predicted = functional_call(network, split_roots(network, roots), inputs, {"packed": True})
     return network.manifold.squared_distance(sequences[..., HORIZON:], predicted)
@@ -62,7 +62,7 @@ class CohortFit(ABC):
     steps
         Steps of plain gradient descent in fine-tuning.
     start
-        Selects the initial weights. It is not the seed of the relabellings.
+        Selects the initial weights. It is not the seed of the permutations.
     """
 
     pretraining_stride: float
@@ -93,23 +93,23 @@ class CohortFit(ABC):
 
     @abstractmethod
     def _pretrain(self, tangents: Tensor) -> tuple[Tensor, Tensor]:
-        """The roots after `_descend` in the tangent space, and each subject's loss with them."""
+        """Return the roots after `_descend` in the tangent space, and each subject's loss there."""
 
     @property
     def collapsed(self) -> bool:
-        """Whether fine-tuning costs the same for any number of subjects."""
+        """Return whether fine-tuning costs the same for any number of subjects."""
         return False
 
     @property
     def models_per_pass(self) -> int:
-        """How many models are best fine-tuned together."""
+        """Return how many models are best fine-tuned together."""
         return 1
 
     def _damped(self, gradients: Tensor) -> Tensor:
         return gradients.where(self.of_means, _ANGLE_DAMPING * gradients)
 
     def _descend(self, losses: OfRoots) -> Tensor:
-        """Steps of one length, on the mean log loss."""
+        """Descend the mean log loss in steps of one length."""
         roots = flatten_roots(self.network)
         for _ in range(PRETRAINING_STEPS):
             slope = _gradient(lambda roots: _floored(losses(roots)).log().mean(), roots)
@@ -117,7 +117,7 @@ class CohortFit(ABC):
         return roots
 
     def weights(self, roots: Tensor) -> Tensor:
-        """What groups are compared by: the normalised weights of means, and any angles."""
+        """Return what groups are compared by: the means' normalised weights, and any angles."""
         parts = split_roots(self.network, roots).items()
         return torch.cat(
             [
@@ -127,7 +127,7 @@ class CohortFit(ABC):
         )
 
     def _subject_gradients(self, roots: Tensor) -> Tensor:
-        """The gradient of each subject's loss on the manifold: (weights, models, subjects)."""
+        """Return each subject's loss gradient on the manifold: (weights, models, subjects)."""
         assert self.sequences is not None
         coordinates, subjects, nodes = self.sequences.shape
         models = roots.shape[1]
@@ -151,7 +151,7 @@ class CohortFit(ABC):
         return lambda roots: (self._subject_gradients(roots) * memberships.float()).sum(2)
 
     def influences(self) -> Tensor:
-        """How each subject moves the fine-tuned `weights`, shape (subjects, weights).
+        """Return how each subject moves the fine-tuned `weights`, shape (subjects, weights).
 
         To first order, two groups' weights differ by the difference of their mean influences.
         """
@@ -160,7 +160,7 @@ class CohortFit(ABC):
         return torch.autograd.functional.jvp(self.weights, roots, moves)[1].T
 
     def fine_tune(self, memberships: Tensor, steps: int | None = None) -> Tensor:
-        """`weights`, shape (models, weights), after descent on weighted sums of subjects' losses.
+        """Return `weights` (models, weights) after descent on weighted sums of subjects' losses.
 
         Each row of ``memberships``, shape (models, subjects), sums to one.
         """
@@ -175,7 +175,10 @@ class CohortFit(ABC):
 
 
 class DcnnFit(CohortFit):
-    """In a flat geometry the DCNN is one filter h, and a subject's loss is hᵀCh."""
+    """The cohort fit of a DCNN.
+
+    In a Euclidean space the DCNN is one filter h, and a subject's loss is hᵀCh.
+    """
 
     network: ManifoldDCNN
     pretraining_stride, rate, nodes_per_pass = 0.2, 0.005, 2000
@@ -215,7 +218,7 @@ class DcnnFit(CohortFit):
         return self._flat_gradient(torch.tensordot(memberships.to(self.products), self.products, 1))
 
     def _flat_gradient(self, products: Tensor) -> OfRoots:
-        """The gradient of hᵀCh, for one matrix C and one column of roots per model."""
+        """Return the gradient of hᵀCh, for one matrix C and one column of roots per model."""
         products = (2 * products).float().movedim(0, -1).contiguous()
 
         def slope(roots: Tensor) -> Tensor:
@@ -227,7 +230,10 @@ class DcnnFit(CohortFit):
 
 
 class SruFit(CohortFit):
-    """SPD-SRU goes node by node, so it takes many sequences, and models, in one pass."""
+    """The cohort fit of SPD-SRU.
+
+    SPD-SRU goes node by node, so it takes many sequences, and models, in one pass.
+    """
 
     pretraining_stride, rate, nodes_per_pass = 0.05, 0.0002, 40_000
 
@@ -245,7 +251,7 @@ class SruFit(CohortFit):
         return max(1, self.nodes_per_pass // (subjects * (targets + HORIZON)))
 
     def _pretrain(self, tangents: Tensor) -> tuple[Tensor, Tensor]:
-        """The rotations stay at the identity: steps of one length would overshoot them."""
+        """Pre-train with the rotations at the identity, as steps of one length would overshoot."""
         with torch.random.fork_rng(devices=[]), torch.device("cpu"):
             flat = SpdSru(LogEuclidean()).to(tangents.device)
         sequences, targets = flat.manifold.from_origin(tangents).float(), self.targets.float()

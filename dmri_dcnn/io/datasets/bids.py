@@ -32,7 +32,7 @@ def _series_in(root: Path) -> list[Path]:
 
 
 def _derivatives(folder: Path) -> list[Path]:
-    """The data sets at and below a folder, as BIDS and QSIRecon nest them."""
+    """Return the data sets at and below a folder, as BIDS and QSIRecon nest them."""
     patterns = ("*", "derivatives/*", "*/derivatives/*", "derivatives/*/derivatives/*")
     below = {path for pattern in patterns for path in folder.glob(pattern)}
     named = (path for path in sorted(below) if not path.name.startswith((".", "sub-")))
@@ -49,7 +49,10 @@ def _only(folders: list[Path], content: str, option: str) -> Path | None:
 
 
 def _series(folder: Path) -> tuple[Path, list[Path]]:
-    """The data set with preprocessed series, and those; failing that, any series in ``folder``."""
+    """Return the data set with preprocessed series, and those series.
+
+    If there is none, any series in ``folder`` is taken.
+    """
     preproc = {
         root: [path for path in _series_in(root) if entities(path.name).get("desc") == "preproc"]
         for root in _derivatives(folder)
@@ -65,7 +68,7 @@ def _series(folder: Path) -> tuple[Path, list[Path]]:
 
 
 def _entries_by_person(root: Path) -> dict[str, list[Path]]:
-    """Folders and files whose name is a person's, or starts with it and an underscore."""
+    """List the folders and files whose name is a person's, or starts with it and an underscore."""
     entries = defaultdict(list)
     for path in sorted(root.glob("sub-*")):
         for person in accumulate(path.name.split("_"), lambda start, word: f"{start}_{word}"):
@@ -83,7 +86,10 @@ def _has_tractograms(root: Path) -> bool:
 
 
 def find_bundles(folder: Path) -> Path | None:
-    """The derivatives with streamlines. Other data sets may reuse the IDs, and do not count."""
+    """Find the derivatives with streamlines.
+
+    Other data sets may reuse the IDs, and do not count.
+    """
     root = _series(folder)[0]
     near = {*_derivatives(folder), *_derivatives(root)}
     if root.parent.name == "derivatives":
@@ -93,7 +99,7 @@ def find_bundles(folder: Path) -> Path | None:
 
 
 def _companion(series: Path, root: Path, extension: str, search: _Search) -> Path:
-    """The table beside a series, or else the one that it inherits from a folder above."""
+    """Return the table beside a series, or else the one that it inherits from a folder above."""
     beside = series.with_name(series.name.partition(".nii")[0] + extension)
     labels = entities(series.name)
     # Preprocessing rotates the vectors, so no other file's table can stand in.
@@ -123,7 +129,7 @@ def _files(series: Path, root: Path, convention: str | None, search: _Search) ->
 
 
 def _belongs(tractogram: Path, series: Path, *, only_session: bool) -> bool:
-    """Whether the path of a tractogram, from its data set's root, names this series."""
+    """Return whether the path of a tractogram, from its data set's root, names this series."""
     tags, dwi = entities(tractogram), entities(series)
     space = tags.get("space", "")
     if space != dwi.get("space") and space.casefold().startswith(_TEMPLATES):
@@ -139,7 +145,10 @@ def find_scans(
     suffix: str | None = None,
     convention: str | None = None,
 ) -> list[Scan]:
-    """One scan per subject and session. ``suffix``, such as acq-64dir, picks among series."""
+    """Find one scan per subject and session.
+
+    ``suffix``, such as acq-64dir, picks among several series.
+    """
     root, dwis = _series(folder)
     if not any("_desc-preproc_" in path.name for path in dwis):
         log.warning(

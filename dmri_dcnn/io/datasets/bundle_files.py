@@ -28,7 +28,7 @@ def is_tractogram(path: Path) -> bool:
 
 
 def _name(path: Path, scan: Scan) -> str:
-    """The file's name, less whatever tells scans apart."""
+    """Return the file's name, less whatever tells scans apart."""
     stem = _EXTENSION.sub("", path.name)
     for label in filter(None, (scan.id, scan.person)):
         stem = re.sub(rf"^{re.escape(label)}[_.-]|[_.]{re.escape(label)}$", "", stem)
@@ -40,7 +40,7 @@ def _names(path: Path, scan: Scan, *, alone: bool) -> list[str]:
     try:
         groups = trx_groups(path) if path.suffix.lower() == ".trx" else []
     except UnusableBundleError:
-        groups = []  # Reported under the file's name, when it is traced.
+        groups = []  # It is reported under the file's name when its footprint is made.
     name = _name(path, scan)
     if groups or alone:
         return groups or [name or "bundle"]
@@ -48,7 +48,7 @@ def _names(path: Path, scan: Scan, *, alone: bool) -> list[str]:
 
 
 def with_bundles(scan: Scan, files: Sequence[Path], *, alone: bool = False) -> Scan:
-    """The scan with the bundles among these files, which must come from one folder.
+    """Return the scan with the bundles among these files, which must come from one folder.
 
     Whole-brain tractograms are passed over, unless the user has named the file ``alone``.
     """

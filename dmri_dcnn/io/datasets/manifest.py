@@ -89,7 +89,7 @@ def _with_files(scan: Scan, row: dict[str, str], folder: Path) -> Scan:
 
 
 def _require_distinct(scans: list[Scan], path: Path) -> None:
-    """A row that was copied, and not fully edited, would count one head twice."""
+    """Refuse repeated IDs and images: a half-edited copy of a row would count one head twice."""
     seen: dict[str | Path, Scan] = {}
     for scan in scans:
         if seen.setdefault(scan.id, scan) is not scan:
@@ -109,7 +109,10 @@ def _require_distinct(scans: list[Scan], path: Path) -> None:
 
 
 def _warn_of_shared_bundles(scans: list[Scan]) -> None:
-    """One atlas may serve all scans, if they share a space; a few that share are a slip."""
+    """Warn if only some people share bundle files, which is probably a mistake.
+
+    One atlas may serve all scans, if they share a space.
+    """
     people: dict[frozenset[Path], set[str]] = {}
     for scan in filter(lambda scan: scan.bundles, scans):
         people.setdefault(frozenset(scan.bundles.values()), set()).add(scan.person or scan.id)
@@ -121,7 +124,10 @@ def _warn_of_shared_bundles(scans: list[Scan]) -> None:
 def find_scans(
     path: Path, convention: str | None = None, tensor_format: str | None = None
 ) -> list[Scan]:
-    """The two defaults hold for rows that name no convention or format of their own."""
+    """Read the scans that a manifest lists.
+
+    ``convention`` and ``tensor_format`` apply to the rows that name none.
+    """
     table = read_table(
         path,
         lambda row: (

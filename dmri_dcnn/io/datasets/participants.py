@@ -36,7 +36,7 @@ PERSON, SESSION = "scan_person", "session"
 
 @dataclass(frozen=True)
 class Participants:
-    """Text cells with NaN for missing values, indexed by scan ID in sorted order.
+    """The participants table as text, NaN for missing values, indexed by sorted scan ID.
 
     Attributes
     ----------
@@ -58,7 +58,7 @@ def _without_prefix(text: str) -> str:
 
 
 def loosest_spelling(text: str) -> str:
-    """Equal for any two IDs that `match_ids` could pair."""
+    """Normalise an ID, so that any two IDs that `match_ids` could pair are equal."""
     return re.sub(r"^0*(\d+?)(\.0+)?$", r"\1", _without_prefix(text))
 
 
@@ -92,7 +92,7 @@ def _named(table: pd.DataFrame, names: Sequence[str]) -> list[str]:
 
 
 def _rows_of(scans: Sequence[Scan], table: pd.DataFrame, column: str, path: Path) -> dict[str, int]:
-    """Each scan's row: under its own ID, else its longitudinal time point's, else its person's."""
+    """Find each scan's row: by its ID, else by its longitudinal time point, else by its person."""
     rows: dict[str, int] = {}
     ids = table[column][table[column] != ""]
     exact: dict[str, list[int]] = defaultdict(list)
@@ -134,7 +134,7 @@ def _rows_of(scans: Sequence[Scan], table: pd.DataFrame, column: str, path: Path
 
 
 def _people(scans: Sequence[Scan], joined: pd.DataFrame, id_column: str) -> pd.Series:
-    """Whose each scan is: by the input's names, and by any second column of IDs."""
+    """Return each scan's person, from the input's names and any second column of IDs."""
     people = [scan.person or scan_named(scan.id).person or scan.id for scan in scans]
     merged_into: dict[str, str] = {}
 

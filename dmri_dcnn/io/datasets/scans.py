@@ -1,4 +1,4 @@
-"""What every kind of input is reduced to: a list of scans."""
+"""The scan record that every kind of input is reduced to."""
 
 import re
 from dataclasses import dataclass, field
@@ -41,12 +41,15 @@ class Scan:
 
     @property
     def time_point(self) -> str | None:
-        """The name that a longitudinal FreeSurfer scan had before it got its base's."""
+        """Return the name that a longitudinal FreeSurfer scan had before it got its base's."""
         return self.session if self.id == f"{self.session}.long.{self.person}" else None
 
 
 def scan_named(name: str, session: str = "") -> Scan:
-    """A scan with the person and session that its name gives, or ``name``'s scan in ``session``."""
+    """Return a scan with the person and session that its name gives.
+
+    If the name gives none, it is the scan of the person ``name`` in ``session``.
+    """
     time_point, _, base = name.partition(".long.")
     if base:
         return Scan(name, base, time_point)

@@ -41,7 +41,10 @@ log = logging.getLogger(__name__)
 
 
 def _is_own(path: Path) -> bool:
-    """In a copied tree, a full-path link still leads to the original, which may since differ."""
+    """Return whether a path is a file, and not a link by absolute path.
+
+    In a copied tree such a link still leads to the original, which may since have changed.
+    """
     return path.is_file() and not (path.is_symlink() and path.readlink().is_absolute())
 
 
@@ -55,7 +58,10 @@ def _series(subject: Path) -> DwiFiles:
 
 
 def tract_run(folder: Path) -> tuple[str, str] | None:
-    """The tract and the suffix of a tract's folder. Earlier runs (.v0, .v1, ...) have none."""
+    """Return the tract and the suffix of a tract's folder.
+
+    Earlier runs (.v0, .v1, ...) have none.
+    """
     if not (match := _TRACT_FOLDER.fullmatch(folder.name)):
         return None
     nested = folder.parts[-3:-1] if folder.parent.parent.name.endswith("samp") else ()
@@ -63,7 +69,7 @@ def tract_run(folder: Path) -> tuple[str, str] | None:
 
 
 def choose_runs(folders: Iterable[Path], suffix: str | None, subject: str) -> dict[str, Path]:
-    """One subject's folder for each tract."""
+    """Return one subject's folder for each tract."""
     tracts: dict[str, dict[str, Path]] = {}
     for folder in folders:
         if not (run := tract_run(folder)) or suffix not in (None, run[1]):
@@ -83,7 +89,7 @@ def choose_runs(folders: Iterable[Path], suffix: str | None, subject: str) -> di
 
 
 def warn_of_mixed_runs(folders: Mapping[str, Iterable[Path]]) -> bool:
-    """Whether the tract folders, given by scan, come from different atlases or registrations."""
+    """Warn if the scans' tracts come from different atlases or registrations; return if so."""
     scans: dict[str, dict[str, None]] = {}
     for scan, paths in folders.items():
         for _, suffix in filter(None, map(tract_run, paths)):
@@ -99,13 +105,13 @@ def warn_of_mixed_runs(folders: Mapping[str, Iterable[Path]]) -> bool:
 
 
 def _time_points(root: Path) -> dict[str, str]:
-    """Each time point's base, from the lists that recon-all -base leaves."""
+    """Return each time point's base, from the lists that recon-all -base leaves."""
     lists = sorted(root.glob("*/base-tps"))
     return {name: path.parent.name for path in lists for name in read_text(path).split()}
 
 
 def visits(names: Collection[str], root: Path) -> list[Scan]:
-    """The scans among the subject folders of ``root``, with their people.
+    """Return the scans among the subject folders of ``root``, with their people.
 
     A longitudinal base is no scan. Nor is a time point's cross-sectional run, beside its
     longitudinal one: that would be the same images twice.
@@ -137,7 +143,7 @@ def _with_files(scan: Scan, subject: Path, suffix: str | None, convention: str |
 
 
 def find_scans(root: Path, suffix: str | None = None, convention: str | None = None) -> list[Scan]:
-    """One scan for each subject folder."""
+    """Find one scan for each subject folder."""
     names = sorted(
         {path.parent.name for part in ("dmri", "dpath") for path in root.glob(f"*/{part}/")}
     )

@@ -17,7 +17,9 @@ from dmri_dcnn.io.formats.text import read_text
 
 @dataclass(frozen=True)
 class DwiFiles:
-    """An MRtrix table of ``x y z b`` is given as both ``bval`` and ``bvec``.
+    """The paths of a diffusion series, its gradient table and its mask.
+
+    An MRtrix table of ``x y z b`` is given as both ``bval`` and ``bvec``.
 
     ``convention`` is the one that the user has named for the vectors, if any.
     """
@@ -38,19 +40,22 @@ class DwiFiles:
 
     @property
     def axes(self) -> str:
-        """The convention that the vectors are read in."""
+        """Return the convention that the vectors are read in."""
         if self.has_mrtrix_table:
             return "world"
         return self.convention or ("voxel" if is_from_qsiprep(self.bvec) else "fsl")
 
     @property
     def options(self) -> dict[str, str]:
-        """What a result depends on, besides the content of `paths`."""
+        """Return what a result depends on, besides the content of `paths`."""
         return {"bvec_convention": self.axes}
 
 
 def _cells(path: Path) -> dict[int, list[str]]:
-    """Cells by line number. Commas part the numbers only where nothing else does."""
+    """Return a file's cells by line number.
+
+    Commas separate the numbers only where nothing else does.
+    """
     lines = [
         re.sub(r"#.*|[\[\]]", "", line).strip().strip(",;") for line in read_text(path).splitlines()
     ]
@@ -65,7 +70,10 @@ def _cells(path: Path) -> dict[int, list[str]]:
 
 
 def _read_numbers(path: Path, *, thousands: bool = False) -> Array:
-    """A table of numbers; ``thousands`` if they can be large enough for 1,000 to be in doubt."""
+    """Read a table of numbers.
+
+    Pass ``thousands`` if they can be large enough for 1,000 to be ambiguous.
+    """
     rows = _cells(path)
     cells = [(line, cell) for line, row in rows.items() for cell in row]
     marks = decimal_marks({cell for _, cell in cells})
@@ -89,7 +97,7 @@ def _read_numbers(path: Path, *, thousands: bool = False) -> Array:
 
 
 def _read_table(files: DwiFiles) -> tuple[Array, Array]:
-    """b-values, and vectors of the shape (volumes, 3)."""
+    """Read the b-values, and the vectors of the shape (volumes, 3)."""
     vectors = _read_numbers(files.bvec)
     if files.has_mrtrix_table:
         if vectors.shape[1] != 4:
@@ -114,7 +122,7 @@ def _read_table(files: DwiFiles) -> tuple[Array, Array]:
 def read_gradients(
     files: DwiFiles, *, b0_threshold: float, scale_b: bool
 ) -> tuple[Gradients, Grid]:
-    """The checked gradient table in world axes, and the image's grid. No voxels are read."""
+    """Read the checked gradient table in world axes, and the image's grid. No voxels are read."""
     image = open_image(files.dwi)
     if len(image.shape) < 4 or np.prod(image.shape[3:]) != image.shape[-1]:
         raise InputError(f"{files.dwi} has shape {image.shape}. Give the 4-D diffusion series.")

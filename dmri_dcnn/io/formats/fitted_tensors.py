@@ -19,7 +19,10 @@ _NIFTI_ORDER = TENSOR_FORMATS["dmri-dcnn"][0]
 
 @dataclass(frozen=True)
 class TensorFile:
-    """``convention`` is that of the bvecs that FSL or DIPY was given, if the user has named it."""
+    """An image of fitted tensors, and the program that wrote it.
+
+    ``convention`` is that of the bvecs that FSL or DIPY was given, if the user has named it.
+    """
 
     tensor: Path
     format: str
@@ -37,7 +40,7 @@ class TensorFile:
 
     @property
     def options(self) -> dict[str, str]:
-        """What a result depends on, besides the content of `paths`."""
+        """Return what a result depends on, besides the content of `paths`."""
         return {"tensor_format": self.format, "tensor_axes": self.axes}
 
 
@@ -46,13 +49,16 @@ def _matrices(stored: Array, order: str) -> Array:
 
 
 def _is_tissue(tensors: Array) -> NDArray[np.bool_]:
-    """Positive definite, and not the isotropic floor that DIPY writes into empty voxels."""
+    """Return which tensors are positive definite and anisotropic.
+
+    DIPY writes an isotropic floor into empty voxels.
+    """
     minors = np.array([np.linalg.det(tensors[:, :size, :size]) for size in (1, 2, 3)])
     return np.asarray((minors > 0).all(0) & (anisotropy(tensors) > 1e-3))
 
 
 def read_tensors(file: TensorFile) -> tuple[Array, NDArray[np.intp], Grid]:
-    """Components (voxels, 6) in NIfTI order, world axes and mm²/s; those voxels; their grid.
+    """Read components (voxels, 6) in NIfTI order, world axes and mm²/s; their voxels; the grid.
 
     Empty voxels are zero. Eigenvalues are as they were fitted, so some may be negative.
     """

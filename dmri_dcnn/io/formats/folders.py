@@ -7,7 +7,10 @@ _DEEPEST = 7
 
 
 def files_below(folder: Path, depth: int = _DEEPEST) -> list[Path]:
-    """Sorted files, through links to folders. Broken links are kept, so that they get reported."""
+    """List files in sorted order, following links to folders.
+
+    Broken links are kept, so that they get reported.
+    """
     files = []
     for path in sorted(folder.iterdir()):
         if path.name.startswith((".", "~$")) or path.name == "__MACOSX":
@@ -20,5 +23,5 @@ def files_below(folder: Path, depth: int = _DEEPEST) -> list[Path]:
 
 
 def entities(path: Path | str) -> dict[str, str]:
-    """The ``key-label`` pairs in a name or a relative path; the innermost of each key counts."""
+    """Return the ``key-label`` pairs in a name or relative path; a key's innermost counts."""
     return dict(re.findall(r"(?:^|[_/])([a-z]+)-([^_/.]+)", Path(path).as_posix()))

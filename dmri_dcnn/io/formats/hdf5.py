@@ -10,7 +10,7 @@ import h5py
 
 
 class _QuietFile(io.FileIO):
-    """Keeps a failed write from HDF5, which may overlook it, or crash the process."""
+    """A file that hides a failed write from HDF5, which may overlook it or crash the process."""
 
     error: OSError | None = None
 
@@ -33,6 +33,7 @@ class _QuietFile(io.FileIO):
 
 @contextmanager
 def new_hdf5(path: Path) -> Iterator[h5py.File]:
+    """Create an HDF5 file, and raise any error of writing when it closes."""
     with _QuietFile(path, "w+") as raw:
         try:
             with h5py.File(raw, "w") as file:

@@ -36,7 +36,7 @@ class Grid:
 
     @property
     def voxel_mm(self) -> float:
-        """The edge of a cube of one voxel's volume."""
+        """Return the edge of a cube of one voxel's volume."""
         return float(np.cbrt(abs(np.linalg.det(self.affine))))
 
     def matches(self, other: "Grid") -> bool:
@@ -49,7 +49,7 @@ def _damaged(path: Path, error: Exception) -> InputError:
 
 
 def open_image(path: Path) -> nib.Nifti1Image:
-    """The image, with only its header read."""
+    """Open and check an image, reading only its header."""
     if not path.is_file():
         raise InputError(f"{path} does not exist. Restore the file.")
     if path.name.endswith((".mif", ".mif.gz", ".mih")):
@@ -75,7 +75,7 @@ def grid_of(image: nib.Nifti1Image) -> Grid:
 
 
 def _stored_volumes(path: Path, stored: Any) -> Iterator[NDArray]:
-    """Each flat, unscaled volume of an image's ``dataobj``, in one buffer that is reused."""
+    """Yield each flat, unscaled volume of an image's ``dataobj``, in one reused buffer."""
     volume = np.empty(math.prod(stored.shape[:3]), stored.dtype)
     try:
         with igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
@@ -93,7 +93,7 @@ def _stored_volumes(path: Path, stored: Any) -> Iterator[NDArray]:
 def read_voxels(
     path: Path, voxels: NDArray[np.intp] | slice, volumes: NDArray[np.intp] | None = None
 ) -> Array:
-    """Values (volumes, voxels) at flat voxel numbers; by default, of every volume.
+    """Read values (volumes, voxels) at flat voxel numbers; by default, of every volume.
 
     The rest of the image is verified, but is never in memory at once.
     """
@@ -110,7 +110,10 @@ def read_voxels(
 
 
 def read_mask(path: Path | None, grid: Grid) -> NDArray[np.intp]:
-    """The flat numbers of the voxels in a mask, whichever way its axes are stored; or all."""
+    """Read the flat numbers of a mask's voxels, whichever way its axes are stored.
+
+    Without a mask, every voxel is returned.
+    """
     if path is None:
         return np.arange(np.prod(grid.shape))
     image = open_image(path)

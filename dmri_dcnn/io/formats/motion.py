@@ -15,7 +15,7 @@ MOTION_COLUMNS = {
 
 
 def read_motion(scan: Scan) -> dict[str, float]:
-    """The measures under the names of `MOTION_COLUMNS`; none if there is no such file."""
+    """Read the measures under the names of `MOTION_COLUMNS`; none if there is no such file."""
     if scan.files is None or not (path := scan.files.dwi.with_name("dwi_motion.txt")).is_file():
         return {}
     try:

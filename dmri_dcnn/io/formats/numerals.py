@@ -24,17 +24,20 @@ def _readings(cell: str) -> list[str]:
 
 
 def decimal_marks(cells: Collection[str]) -> set[str]:
-    """The marks that some cell can only be read with: 1,5 tells, but 1,500 does not."""
+    """Return the decimal marks that some cell proves: 1,5 proves a comma, but 1,500 does not."""
     return {marks[0] for marks in map(_readings, cells) if len(marks) == 1}
 
 
 def is_two_faced(cell: str) -> bool:
-    """Whether a cell, such as 1,500 or 1.500, is one number or another, depending on the mark."""
+    """Return whether a cell, such as 1,500 or 1.500, changes value with the decimal mark."""
     return bool(_TWO_FACED.fullmatch(cell))
 
 
 def with_decimal_point(cell: str, mark: str) -> str:
-    """A number as Python reads it, taking ``mark`` where both would do. Other text is kept."""
+    """Respell a number as Python reads it, taking ``mark`` where both marks would do.
+
+    Other text is kept.
+    """
     for decimal in (mark, _OTHER[mark]):
         if _NUMBER[decimal].fullmatch(cell):
             return _PARTING[decimal].sub("", cell).replace(",", ".").replace("\u2212", "-")

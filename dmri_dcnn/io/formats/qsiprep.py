@@ -23,7 +23,10 @@ def _pipelines(description: Path) -> list[str]:
 
 
 def is_from_qsiprep(path: Path) -> bool:
-    """By the pipeline that the file's data set names; if it names none, by the file's name."""
+    """Return whether QSIPrep wrote a file.
+
+    The pipeline that its data set names decides; if it names none, the file's name does.
+    """
     if "_desc-preproc_dwi." not in path.name:
         return False
     for folder in path.absolute().parents[:4]:

@@ -33,12 +33,12 @@ IsHeader = Callable[[list[str]], bool]
 
 
 def plain(name: str) -> str:
-    """A column name without case, spaces or punctuation."""
+    """Return a column name without case, spaces or punctuation."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
 def find_column(name: str, columns: Iterable[str], source: object) -> str:
-    """The column that the user means by ``name``."""
+    """Return the column that the user means by ``name``."""
     columns = list(columns)
     matches = [name] if name in columns else [c for c in columns if plain(c) == plain(name)]
     if len(matches) == 1:
@@ -49,21 +49,24 @@ def find_column(name: str, columns: Iterable[str], source: object) -> str:
 
 
 def columns_by_role(columns: Iterable[str], names: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """For each role, the column with the first of its `plain` names that the table has."""
+    """Map each role to the column with the first of its `plain` names that the table has."""
     present = {plain(column): column for column in columns}
     hits = {role: [present[n] for n in aliases if n in present] for role, aliases in names.items()}
     return {role: cols[0] for role, cols in hits.items() if cols}
 
 
 def _as_seen(text: str) -> str:
-    """Names that look the same must be the same."""
+    """Remove invisible characters, so that names that look the same are the same."""
     for invisible in _INVISIBLE:
         text = text.replace(invisible, "")
     return _END_OF_FILE.sub("", text).replace("\u00a0", " ")
 
 
 def _rows(path: Path, lines: list[str], first: int, delimiter: str) -> Iterator[list[str]]:
-    """The rows from the header on. One with more cells has shifted, and must not be read."""
+    """Yield the rows from the header on.
+
+    A row with too many cells has shifted, and is refused.
+    """
     reader = csv.reader([*lines[first:], "\n", "\n"], delimiter=delimiter, skipinitialspace=True)
     header = next(reader)
     width = max(index for index, name in enumerate(header, 1) if name.strip())
@@ -123,7 +126,7 @@ def _sheet_cells(path: Path, is_header: IsHeader) -> tuple[pd.DataFrame, str] | 
 
 
 def read_table(path: Path, is_header: IsHeader, expected: str) -> pd.DataFrame:
-    """Stripped text cells below the first row whose `plain` names satisfy ``is_header``."""
+    """Read stripped text cells below the first row whose `plain` names satisfy ``is_header``."""
     if path.suffix.lower() in (".xls", ".ods", ".numbers", ".sav"):
         raise InputError(f"{path} is in a format that is not read. Save it as .xlsx or .csv.")
     parsed = (_sheet_cells if path.suffix.lower() in (".xlsx", ".xlsm") else _text_cells)(
@@ -150,13 +153,16 @@ def read_table(path: Path, is_header: IsHeader, expected: str) -> pd.DataFrame:
 
 
 def without_missing(column: pd.Series) -> pd.Series:
-    """NaN for missing values. Beside a plus, as in amyloid status, a minus is a value."""
+    """Replace missing values by NaN.
+
+    In a column that also has a plus, such as amyloid status, a minus is a value.
+    """
     signs = ("-", "\u2013") if (column == "+").any() else ()
     return column.mask(column.str.casefold().isin({*MISSING} - {*signs}))
 
 
 def as_values(table: pd.DataFrame, delimiter: str) -> tuple[pd.DataFrame, dict[str, str]]:
-    """Text with NaN for missing values and plain numbers; and by column, a cell that is in doubt.
+    """Return text with NaN for missing values and plain numbers, and a doubtful cell by column.
 
     1,500 and 1.500 are read as the other numbers of their column tell, or else by the table's.
     """
@@ -181,13 +187,13 @@ def as_values(table: pd.DataFrame, delimiter: str) -> tuple[pd.DataFrame, dict[s
 
 
 def _inert(text: object) -> object:
-    """A leading apostrophe stops a spreadsheet from running text as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     formula = isinstance(text, str) and _FORMULA.match(text)
     return f"'{text}" if formula else text
 
 
 def _cells(column: pd.Series, digits: int) -> list[object]:
-    """pandas would take several Python calls to format each number."""
+    """Format a column's cells at once; pandas would take several Python calls for each number."""
     if column.dtype.kind == "f":
         cells = np.frompyfunc(f"%.{digits}g".__mod__, 1, 1)(column.to_numpy(float))
     else:

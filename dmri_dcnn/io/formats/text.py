@@ -19,12 +19,13 @@ def read_bytes(path: Path) -> bytes:
 
 
 def unzipped_size(file: Path | BinaryIO) -> int:
-    """As the archive's directory gives it; ``zipfile`` unpacks no more than that."""
+    """Return the unpacked size that a zip's directory gives; ``zipfile`` unpacks no more."""
     with zipfile.ZipFile(file) as archive:
         return sum(member.file_size for member in archive.infolist())
 
 
 def read_text(path: Path) -> str:
+    """Read a text file in UTF-8, UTF-16 or Windows-1252, or raise `InputError`."""
     encodings = ["utf_8", "utf_16", "cp1252"]
     # With next to nothing to score, the first that fits wins. Scored, UTF-8 can lose to cp1252.
     text = charset_normalizer.from_bytes(

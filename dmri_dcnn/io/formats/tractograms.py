@@ -50,7 +50,7 @@ def _reading(path: Path) -> Iterator[None]:
             f"list it under exclude_bundles."
         ) from error
     except _DAMAGE as error:
-        # A fault of the host may pass, so it must not be kept as a fact about the bundle.
+        # A disk or network error may be temporary, so the bundle is not recorded as unusable.
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL, errno.EACCES):
             raise OSError(error.errno, error.strerror, error.filename or str(path)) from error
         raise UnusableBundleError(f"{path} is truncated or damaged ({error})") from error
@@ -81,7 +81,7 @@ def _flat(path: Path, lines: nib.streamlines.ArraySequence) -> Streamlines:
 
 
 def trx_groups(path: Path) -> list[str]:
-    """The names of the bundles that one .trx holds; none if it is a single bundle."""
+    """Return the names of the bundles that one .trx holds; none if it is a single bundle."""
     with _reading(path), zipfile.ZipFile(path) as archive:
         members = map(PurePosixPath, archive.namelist())
         return sorted(member.stem for member in members if member.parent.name == "groups")
@@ -100,7 +100,7 @@ def _read_trx(path: Path, name: str | None) -> Streamlines:
 
 
 def _placed_by_image(path: Path, stored: Array, header: dict[str, Any], grid: Grid) -> Array:
-    """An old .trk gives only the order of its axes; it can lie on no grid but the scan's."""
+    """Place an old .trk on the scan's grid, since it gives only the order of its axes."""
     order = axcodes2ornt(header["voxel_order"].decode().upper())
     turn = ornt_transform(io_orientation(grid.affine), order)
     affine = grid.affine @ inv_ornt_aff(turn, grid.shape)
@@ -117,7 +117,10 @@ def _placed_by_image(path: Path, stored: Array, header: dict[str, Any], grid: Gr
 
 
 def _is_tractseg_legacy(header: dict[str, Any], grid: Grid) -> bool:
-    """TractSeg's trk_legacy lacks the half-voxel shift. Its affine has no signs and no offset."""
+    """Return whether a header is TractSeg's trk_legacy, which lacks the half-voxel shift.
+
+    Its affine has no signs and no offset.
+    """
     stripped = np.abs(grid.affine)
     stripped[:3, 3] = 0
     return (
@@ -128,7 +131,7 @@ def _is_tractseg_legacy(header: dict[str, Any], grid: Grid) -> bool:
 
 
 def _stored_trk(path: Path, header: dict[str, Any]) -> Streamlines:
-    """The points as the file has them. nibabel's loop over streamlines is far slower.
+    """Read the points as the file has them; nibabel's loop over streamlines is far slower.
 
     Each record is a number of points, those points with their scalars, and its properties.
     """
@@ -180,13 +183,16 @@ def _read_trk_or_tck(path: Path, grid: Grid | None) -> Streamlines:
 
 
 def read_best_path(path: Path) -> Array:
-    """Voxel indices (points, 3) in the scan. A longitudinal run adds three columns of the base."""
+    """Read voxel indices (points, 3) in the scan.
+
+    A longitudinal run adds three columns of the base.
+    """
     with _reading(path), warnings.catch_warnings(action="ignore"):
         return np.loadtxt(path, usecols=(0, 1, 2), ndmin=2)
 
 
 def read_streamlines(path: Path, grid: Grid | None = None, name: str | None = None) -> Streamlines:
-    """All points in world mm, one streamline after another, and each streamline's size.
+    """Read all points in world mm, one streamline after another, and each streamline's size.
 
     The scan's ``grid`` places files that do not place themselves; ``name`` picks a .trx's group.
     """

@@ -25,7 +25,10 @@ def _matrix(data: bytes) -> Array:
 
 
 def _itk(data: bytes) -> Array:
-    """ITK maps the fixed image's LPS coordinates to the moving image's, about a centre."""
+    """Parse an ITK transform, text or binary, into a matrix in RAS coordinates.
+
+    ITK maps the fixed image's LPS coordinates to the moving image's, about a centre.
+    """
     if data.startswith(b"#Insight"):
         fields = re.findall(r"^(\w+): *(.*?)\s*$", data.decode(), re.MULTILINE)
         kinds = [text for name, text in fields if name == "Transform"]
@@ -43,7 +46,10 @@ def _itk(data: bytes) -> Array:
 
 
 def _world_to_fsl(grid: Grid) -> Array:
-    """FSL's coordinates are voxel indices in mm, with x reversed if the axes are right-handed."""
+    """Return the matrix from world coordinates to FSL's.
+
+    FSL's coordinates are voxel indices in mm, with x reversed if the axes are right-handed.
+    """
     scaled = np.diag([*np.linalg.norm(grid.affine[:3, :3], axis=0), 1])
     if np.linalg.det(grid.affine) > 0:
         scaled[0] = scaled[0, 0] * np.array([-1, 0, 0, grid.shape[0] - 1])
@@ -51,7 +57,7 @@ def _world_to_fsl(grid: Grid) -> Array:
 
 
 def read_transform(path: Path, writer: str, scan: Grid, template: Grid) -> Array:
-    """The matrix from the template's world coordinates to the scan's.
+    """Return the matrix from the template's world coordinates to the scan's.
 
     The file is what ``writer`` (fsl, itk or mrtrix) saves on registering the scan to the template.
     """

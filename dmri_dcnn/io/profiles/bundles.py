@@ -37,7 +37,7 @@ def _one_row_per_node(table: pd.DataFrame, path: Path) -> pd.DataFrame:
 
 
 def _require_one_spelling(table: pd.DataFrame, path: Path) -> None:
-    """Two spellings of a bundle would each be tested, on a part of the cohort."""
+    """Refuse two spellings of a bundle, since each would be tested on a part of the cohort."""
     seen: dict[str, str] = {}
     for name in table["bundle"].unique():
         if (other := seen.setdefault(re.sub(r"[\s_]", "", name.casefold()), name)) != name:
@@ -45,7 +45,7 @@ def _require_one_spelling(table: pd.DataFrame, path: Path) -> None:
 
 
 def _typical(values: pd.Series, table: pd.DataFrame) -> pd.Series:
-    """For each row, the median of its profile."""
+    """Return the median of each row's profile."""
     return values.where(values > 0).groupby([table["scan"], table["bundle"]]).transform("median")
 
 
@@ -68,7 +68,7 @@ def _fa(table: pd.DataFrame, path: Path) -> Array | None:
 
 
 def _points(table: pd.DataFrame, path: Path) -> tuple[str, Array, Array | None]:
-    """The kind of data, each row's point (NaN if it is unusable), and each row's FA."""
+    """Return the kind of data, each row's point (NaN if it is unusable), and each row's FA."""
     fa = _fa(table, path)
     given = [name for name in COMPONENTS if name in table]
     diffusivities = [
@@ -103,7 +103,7 @@ def _points(table: pd.DataFrame, path: Path) -> tuple[str, Array, Array | None]:
 def read_profiles(
     path: Path, suffix: str | None = None
 ) -> tuple[list[Scan], list[BundleSequences]]:
-    """The scans in a table or folder, and each bundle's sequences with NaN at unusable nodes."""
+    """Read the scans of a table or folder, and each bundle's sequences (NaN at unusable nodes)."""
     listed, table = find_profiles(path, suffix).read()
     limits.BUNDLES.check(table["bundle"].nunique(), path)
     _require_one_spelling(table, path)

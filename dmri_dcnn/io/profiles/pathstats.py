@@ -26,7 +26,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Profile:
-    """``voxels`` are indices; the rows of all paths that are ``on_reference`` correspond."""
+    """One scan's measures along one tract.
+
+    ``voxels`` are indices; the rows of all paths that are ``on_reference`` correspond.
+    """
 
     voxels: Array
     measures: pd.DataFrame
@@ -64,7 +67,7 @@ def _read(path: Path) -> _Profile:
 
 
 def _locate(root: Path, files: Sequence[Path], suffix: str | None) -> dict[str, dict[str, Path]]:
-    """Files by subject and tract: by TRACULA's folders, or where those are gone, by the header."""
+    """Sort files by subject and tract, using TRACULA's folders or else the files' headers."""
     in_tracts: dict[str, dict[Path, Path]] = {}
     located: dict[str, dict[str, Path]] = {}
     for path in files:
@@ -92,7 +95,10 @@ def _locate(root: Path, files: Sequence[Path], suffix: str | None) -> dict[str, 
 
 
 def _by_length(profile: _Profile, values: Array, nodes: int) -> Array:
-    """Values at equal steps of the path's length. Smoothing takes the voxel staircase out of it."""
+    """Resample values at equal steps of the path's length.
+
+    Smoothing takes the voxel staircase out of that length.
+    """
     from scipy.ndimage import gaussian_filter1d  # Slow to import, and few studies need it.
 
     steps = gaussian_filter1d(np.diff(profile.voxels, axis=0), _SMOOTHING_ROWS, axis=0)
@@ -104,7 +110,7 @@ def _by_length(profile: _Profile, values: Array, nodes: int) -> Array:
 def _tract(
     name: str, profiles: dict[str, _Profile], columns: list[str], *, orient: bool
 ) -> pd.DataFrame:
-    """Rows whose nodes correspond across scans."""
+    """Return rows whose nodes correspond across scans."""
     lengths = [len(profile.voxels) for profile in profiles.values()]
     nodes = int(np.median(lengths))
     stacked = len({*lengths}) == 1 and all(p.on_reference for p in profiles.values())
@@ -128,6 +134,7 @@ def _tract(
 
 
 def read_pathstats(root: Path, files: Sequence[Path], suffix: str | None) -> Rows:
+    """Read the pathstats.byvoxel.txt files among ``files``, with nodes that match across scans."""
     located = _locate(root, [path for path in files if is_pathstats(path)], suffix)
     scans, tracts = [], dict[str, dict[str, _Profile]]()
     for scan in visits(located, root):

@@ -18,7 +18,7 @@ _GROUP_TABLES = ("nodes.csv", "tract_profiles.csv")
 
 @dataclass(frozen=True)
 class ProfileSource:
-    """``files`` are all that the profiles depend on."""
+    """A set of profile files and their reader; ``files`` are all that the profiles depend on."""
 
     description: str
     files: list[Path]
@@ -32,7 +32,10 @@ def _group_table(path: Path) -> ProfileSource:
 
 
 def find_profiles(path: Path, suffix: str | None = None) -> ProfileSource:
-    """A group's table that lies in the folder itself goes before any files of single scans."""
+    """Find the profile files at a path.
+
+    A group's table that lies in the folder itself goes before any files of single scans.
+    """
     if not path.is_dir():
         if is_pathstats(path) or is_stats_file(path) or profile_tables.is_pyafq_table(path):
             raise InputError(f"{path} is a part of the profiles. Give the folder that holds all.")

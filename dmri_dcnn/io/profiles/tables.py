@@ -42,6 +42,7 @@ log = logging.getLogger(__name__)
 
 
 def numbers_in(cells: pd.Series, path: Path) -> Array:
+    """Parse a column of text as numbers, with NaN for missing values."""
     try:
         return np.array([float(cell or "nan") for cell in np.asarray(cells, dtype=object)])
     except ValueError:
@@ -57,13 +58,13 @@ def numbers_in(cells: pd.Series, path: Path) -> Array:
 
 
 def stack_columns(cells: pd.DataFrame, path: Path, key: str, measure: str) -> pd.DataFrame:
-    """Rows of ``key``, ``node`` and ``measure``, from a table with one row per node."""
+    """Return rows of ``key``, ``node`` and ``measure``, from a table with one row per node."""
     wide = pd.DataFrame({name: numbers_in(cells[name], path) for name in cells})
     return wide.rename_axis("node").reset_index().melt("node", var_name=key, value_name=measure)
 
 
 def _owner(path: Path, root: Path, name: str) -> Scan:
-    """Whose file it is: by its BIDS labels, else by its top folder, else by ``name``."""
+    """Return the scan of a file: by its BIDS labels, else its top folder, else ``name``."""
     relative = path.relative_to(root)
     labels = entities(relative)
     unlabelled = relative.parts[0] if len(relative.parts) > 1 else name
@@ -74,7 +75,7 @@ def _owner(path: Path, root: Path, name: str) -> Scan:
 
 
 def _read_long(path: Path, keys: Sequence[str]) -> pd.DataFrame:
-    """The keys under our names, and every column of numbers that we know under its plain name."""
+    """Read a long table: the keys under our names, and known measures under their plain names."""
     cells = read_table(
         path,
         lambda row: all(not {*_KEYS[key]}.isdisjoint(row) for key in keys),
@@ -96,14 +97,17 @@ def _read_long(path: Path, keys: Sequence[str]) -> pd.DataFrame:
 
 
 def _under_our_names(table: pd.DataFrame) -> pd.DataFrame:
-    """Chosen once for the cohort, so that one scan's DKI is never compared with another's DTI."""
+    """Rename the measures' columns to our names.
+
+    They are chosen once for the cohort, so one scan's DKI is never compared with another's DTI.
+    """
     filled = [name for name in table if name in COMPONENTS or table[name].notna().any()]
     numbers = {role: table[name] for role, name in columns_by_role(filled, _NUMBERS).items()}
     return table[["scan", "bundle", "node"]].assign(**numbers)
 
 
 def read_group_table(path: Path) -> Rows:
-    """One long table of every scan, such as nodes.csv or tract_profiles.csv."""
+    """Read one long table of every scan, such as nodes.csv or tract_profiles.csv."""
     table = _read_long(path, ("subject", "bundle", "node"))
     if "session" not in table or table["session"].nunique() == 1:
         table["session"] = ""
@@ -115,7 +119,7 @@ def read_group_table(path: Path) -> Rows:
 
 
 def _require_alike(tables: dict[Path, pd.DataFrame], owners: dict[Path, str]) -> None:
-    """Files made with different numbers of nodes cannot be matched by node."""
+    """Refuse files with different numbers of nodes, and two files of one scan."""
     counts = {path: table["node"].nunique() for path, table in tables.items()}
     first = next(iter(counts))
     seen: dict[str, Path] = {}
@@ -137,7 +141,7 @@ def is_pyafq_table(path: Path) -> bool:
 
 
 def read_pyafq_tables(root: Path, files: Sequence[Path]) -> Rows:
-    """pyAFQ's tables of one scan each."""
+    """Read pyAFQ's tables of one scan each."""
     scans = {path: _owner(path, root, "") for path in files}
     tables = {
         path: _read_long(path, ("bundle", "node")).assign(scan=scan.id)
@@ -148,6 +152,7 @@ def read_pyafq_tables(root: Path, files: Sequence[Path]) -> Rows:
 
 
 def is_tractseg_table(path: Path) -> bool:
+    """Return whether a CSV file is TractSeg's, by its name or its first column's."""
     if path.suffix.lower() != ".csv":
         return False
     return "tractometry" in path.name.casefold() or bool(
@@ -156,7 +161,7 @@ def is_tractseg_table(path: Path) -> bool:
 
 
 def _tractseg_name(path: Path) -> tuple[str, str | None]:
-    """What is left of the file's name for an ID, and the measure that it ends in."""
+    """Return what is left of the file's name for an ID, and the measure that it ends in."""
     name = re.sub(r"(?i)[_.-]?tractometry", "", path.stem).strip("_.-")
     if match := re.fullmatch(rf"(?i)(?:(.*)[_.-])?({'|'.join(MEASURES)})", name):
         return match[1] or "", match[2].lower()
@@ -164,7 +169,7 @@ def _tractseg_name(path: Path) -> tuple[str, str | None]:
 
 
 def read_tractseg_tables(root: Path, files: Sequence[Path]) -> Rows:
-    """TractSeg's tables of one scan and one measure each, with a column per bundle."""
+    """Read TractSeg's tables of one scan and one measure each, with a column per bundle."""
     names = {path: _tractseg_name(path) for path in files}
     measures = {path: measure for path, (_, measure) in names.items() if measure}
     if unnamed := [path for path in files if path not in measures]:
@@ -189,5 +194,5 @@ def read_tractseg_tables(root: Path, files: Sequence[Path]) -> Rows:
 
 
 def side_by_side(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """One row per scan, bundle and node, from tables that hold one measure each."""
+    """Return one row per scan, bundle and node, from tables that hold one measure each."""
     return pd.concat(tables).groupby(["scan", "bundle", "node"], as_index=False).first()

@@ -24,7 +24,7 @@ def is_stats_file(path: Path) -> bool:
 
 
 def cells_under(header: list[str], rows: Sequence[str], path: Path) -> pd.DataFrame:
-    """The cells of a table parted by blanks, in which every row must be full."""
+    """Return the cells of a table parted by blanks, in which every row must be full."""
     cells = [row.split() for row in rows if row.strip()]
     if twice := {name for name in header if header.count(name) > 1}:
         raise InputError(f"{path} has two columns named '{min(twice)}'. Run trac-all again.")
@@ -64,7 +64,7 @@ def _tract(name: str, files: dict[str, Path]) -> pd.DataFrame:
 
 
 def read_stats_tables(files: Sequence[Path], suffix: str | None) -> Rows:
-    """Positions are kept as TRACULA has aligned them."""
+    """Read the group tables, keeping the positions as TRACULA has aligned them."""
     folder = files[0].parent
     if others := {path.parent for path in files} - {folder}:
         raise InputError(f"Both {folder} and {min(others)} hold group tables. Give one of them.")
