@@ -16,6 +16,7 @@ from dmri_dcnn.diffusion.gradients import Gradients
 from dmri_dcnn.diffusion.noise import signal_to_noise
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.errors import InputError
+from dmri_dcnn.geometry.healpix import harmonics
 
 BASIS = "tournier07, not legacy (MRtrix3)"
 SPHERE = "repulsion724"
@@ -62,12 +63,6 @@ def directions() -> Array:
     return get_sphere(name=SPHERE).vertices[:362]
 
 
-def harmonics(vectors: Array, order: int) -> Array:
-    """The stored basis at unit vectors, shape (vectors, coefficients)."""
-    sphere = Sphere(xyz=vectors)
-    return shm.real_sh_tournier(order, sphere.theta, sphere.phi, legacy=False)[0]
-
-
 @cache
 def _to_stored(model: OdfModel) -> Array:
     """Return the matrix from DIPY's coefficients to the stored ones, the same for every scan."""
@@ -77,7 +72,7 @@ def _to_stored(model: OdfModel) -> Array:
         else:
             sphere = Sphere(xyz=directions())
             on_sphere = shm.real_sh_descoteaux(model.order, sphere.theta, sphere.phi)[0]
-    return np.linalg.pinv(harmonics(directions(), model.order)) @ on_sphere
+    return np.linalg.pinv(harmonics(directions().astype(float), model.order)) @ on_sphere
 
 
 @contextmanager
