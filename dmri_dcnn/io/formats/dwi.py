@@ -9,8 +9,8 @@ import numpy as np
 from dmri_dcnn.diffusion.gradients import Gradients, make_gradients, to_world
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.formats import numerals
 from dmri_dcnn.io.formats.images import Grid, grid_of, open_image
-from dmri_dcnn.io.formats.numerals import decimal_marks, is_two_faced, with_decimal_point
 from dmri_dcnn.io.formats.qsiprep import is_from_qsiprep
 from dmri_dcnn.io.formats.text import read_text
 
@@ -76,17 +76,17 @@ def _read_numbers(path: Path, *, thousands: bool = False) -> Array:
     """
     rows = _cells(path)
     cells = [(line, cell) for line, row in rows.items() for cell in row]
-    marks = decimal_marks({cell for _, cell in cells})
+    marks = numerals.decimal_marks({cell for _, cell in cells})
     numbers = []
     for line, cell in cells:
-        if thousands and len(marks) != 1 and is_two_faced(cell):
+        if thousands and len(marks) != 1 and numerals.is_two_faced(cell):
             raise InputError(
                 f"{path}, line {line}: '{cell}' may or may not be thousands. Write b-values in "
                 f"s/mm², without separators, such as 1000."
             )
-        pointed = cell if thousands else cell.replace(",", ".")
+        pointed = cell if thousands else numerals.comma_as_point(cell)
         try:
-            numbers.append(float(with_decimal_point(pointed, max(marks or "."))))
+            numbers.append(float(numerals.with_decimal_point(pointed, max(marks or "."))))
         except ValueError as error:
             raise InputError(
                 f"{path}, line {line}: '{cell}' is no number. Keep only numbers."

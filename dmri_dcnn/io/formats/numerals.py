@@ -33,6 +33,11 @@ def is_two_faced(cell: str) -> bool:
     return bool(_TWO_FACED.fullmatch(cell))
 
 
+def comma_as_point(cell: str) -> str:
+    """Respell a number that has no thousands separators with a decimal point."""
+    return cell.replace(",", ".")
+
+
 def with_decimal_point(cell: str, mark: str) -> str:
     """Respell a number as Python reads it, taking ``mark`` where both marks would do.
 
@@ -40,5 +45,5 @@ def with_decimal_point(cell: str, mark: str) -> str:
     """
     for decimal in (mark, _OTHER[mark]):
         if _NUMBER[decimal].fullmatch(cell):
-            return _PARTING[decimal].sub("", cell).replace(",", ".").replace("\u2212", "-")
+            return comma_as_point(_PARTING[decimal].sub("", cell)).replace("\u2212", "-")
     return cell

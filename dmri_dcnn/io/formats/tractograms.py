@@ -26,7 +26,7 @@ from dmri_dcnn import limits
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.errors import InputError, UnusableBundleError
 from dmri_dcnn.io.formats.images import Grid
-from dmri_dcnn.io.formats.text import unzipped_size
+from dmri_dcnn.io.formats.text import read_text, unzipped_size
 
 BEST_PATH = "path.map.txt"
 
@@ -188,7 +188,11 @@ def read_best_path(path: Path) -> Array:
     A longitudinal run adds three columns of the base.
     """
     with _reading(path), warnings.catch_warnings(action="ignore"):
-        return np.loadtxt(path, usecols=(0, 1, 2), ndmin=2)
+        try:
+            return np.loadtxt(read_text(path).splitlines(), usecols=(0, 1, 2), ndmin=2)
+        except InputError as error:
+            # `_reading` decides whether the file or the machine is at fault.
+            raise error.__cause__ or ValueError(error) from None
 
 
 def read_streamlines(path: Path, grid: Grid | None = None, name: str | None = None) -> Streamlines:

@@ -11,26 +11,26 @@ from scipy.io.matlab import MatReadError
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.formats.images import Grid
-from dmri_dcnn.io.formats.text import read_bytes
+from dmri_dcnn.io.formats.text import NotTextError, read_bytes, read_text
 
 _LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _ITK_AFFINE = r"(AffineTransform|MatrixOffsetTransformBase)_(double|float)_3_3"
 
 
-def _matrix(data: bytes) -> Array:
-    rows = np.loadtxt(data.decode().replace(",", " ").splitlines() or ["0"], ndmin=2)
+def _matrix(text: str) -> Array:
+    rows = np.loadtxt(text.replace(",", " ").splitlines() or ["0"], ndmin=2)
     if rows.shape not in ((3, 4), (4, 4)) or not np.allclose(rows[3:], [0, 0, 0, 1]):
         raise ValueError("it is no affine 4x4 matrix")
     return np.vstack([rows[:3], [0, 0, 0, 1]])
 
 
-def _itk(data: bytes) -> Array:
+def _itk(path: Path) -> Array:
     """Parse an ITK transform, text or binary, into a matrix in RAS coordinates.
 
     ITK maps the fixed image's LPS coordinates to the moving image's, about a centre.
     """
-    if data.startswith(b"#Insight"):
-        fields = re.findall(r"^(\w+): *(.*?)\s*$", data.decode(), re.MULTILINE)
+    if (data := read_bytes(path)).startswith(b"#Insight"):
+        fields = re.findall(r"^(\w+): *(.*?)\s*$", read_text(path), re.MULTILINE)
         kinds = [text for name, text in fields if name == "Transform"]
         numbers = [text.split() for name, text in fields if name.endswith("Parameters")]
     else:
@@ -61,12 +61,11 @@ def read_transform(path: Path, writer: str, scan: Grid, template: Grid) -> Array
 
     The file is what ``writer`` (fsl, itk or mrtrix) saves on registering the scan to the template.
     """
-    data = read_bytes(path)
     try:
-        matrix = _itk(data) if writer == "itk" else _matrix(data)
+        matrix = _itk(path) if writer == "itk" else _matrix(read_text(path))
         if writer == "fsl":
             matrix = np.linalg.solve(matrix @ _world_to_fsl(scan), _world_to_fsl(template))
-    except (ValueError, KeyError, TypeError, IndexError, MatReadError) as error:
+    except (ValueError, KeyError, TypeError, IndexError, MatReadError, NotTextError) as error:
         raise InputError(
             f"{path} is no affine transform in the format {writer} ({error}). Check "
             f"--transform-format."

@@ -13,8 +13,9 @@ from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.datasets.participants import SESSION_NAMES
 from dmri_dcnn.io.datasets.scans import Scan, scan_named
 from dmri_dcnn.io.formats.folders import entities
+from dmri_dcnn.io.formats.numerals import comma_as_point
 from dmri_dcnn.io.formats.tables import columns_by_role, plain, read_table, without_missing
-from dmri_dcnn.io.formats.text import read_bytes
+from dmri_dcnn.io.formats.text import NotTextError, read_text
 from dmri_dcnn.listing import listing
 
 COMPONENTS = ("dxx", "dxy", "dyy", "dxz", "dyz", "dzz")
@@ -47,7 +48,8 @@ def numbers_in(cells: pd.Series, path: Path) -> Array:
         return np.array([float(cell or "nan") for cell in np.asarray(cells, dtype=object)])
     except ValueError:
         # No profile holds thousands, so here every comma is a decimal mark.
-        values = without_missing(cells).str.replace(",", ".").str.replace("\u2212", "-")
+        values = without_missing(cells).str.replace("\u2212", "-")
+        values = values.map(comma_as_point, na_action="ignore")
     numbers = pd.to_numeric(values, errors="coerce")
     if (wrong := numbers.isna() & values.notna()).any():
         raise InputError(
@@ -153,11 +155,14 @@ def read_pyafq_tables(root: Path, files: Sequence[Path]) -> Rows:
 
 def is_tractseg_table(path: Path) -> bool:
     """Return whether a CSV file is TractSeg's, by its name or its first column's."""
-    if path.suffix.lower() != ".csv":
+    try:
+        return path.suffix.lower() == ".csv" and bool(
+            "tractometry" in path.name.casefold()
+            or re.match(rf"(?ai)\W*({_TRACTSEG_BUNDLE})\b", read_text(path))
+        )
+    except NotTextError:
+        log.warning("%s is not read, since it is not a text file.", path)
         return False
-    return "tractometry" in path.name.casefold() or bool(
-        re.match(rf"(?i)\W*({_TRACTSEG_BUNDLE})\b".encode(), read_bytes(path))
-    )
 
 
 def _tractseg_name(path: Path) -> tuple[str, str | None]:
