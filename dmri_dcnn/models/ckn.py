@@ -37,9 +37,8 @@ def pool(volumes: Tensor) -> Tensor:
         padding = kernel.shape[0] // 2, kernel.shape[1] // 2
         stride = 2, 1 + padding[1] // 2
         kernel = kernel.repeat(channels, 1, 1, 1)
-        return conv2d(planes.movedim(3, 1), kernel, None, stride, padding, 1, channels).movedim(
-            1, 3
-        )
+        pooled = conv2d(planes.movedim(3, 1), kernel, None, stride, padding, 1, channels)
+        return pooled.movedim(1, 3)
 
     halved = along(volumes.reshape(count, x, y * z, channels), taps[:, None])
     halved = along(halved.reshape(-1, y, z, channels), taps.outer(taps))

@@ -148,10 +148,8 @@ class Design:
                     f"pass --continuous {group}."
                 )
         tested = model.predictor[:, 1:]
-        if (
-            extend_basis(model.nuisance, tested).shape[1]
-            < model.nuisance.shape[1] + tested.shape[1]
-        ):
+        rank = extend_basis(model.nuisance, tested).shape[1]
+        if rank < model.nuisance.shape[1] + tested.shape[1]:
             others = [*self.covariates, self.spec.blocks, self.spec.person]
             names = ", ".join(f"'{name}'" for name in others if name) or "the scans' measures"
             raise InputError(

@@ -79,9 +79,8 @@ def _with_files(scan: Scan, row: dict[str, str], folder: Path) -> Scan:
         return scan
     if bundles.is_dir():
         top = with_bundles(scan, files_below(bundles, 1))
-        return (
-            top if top.bundles or top.failed_bundles else with_bundles(scan, files_below(bundles))
-        )
+        has_bundles = top.bundles or top.failed_bundles
+        return top if has_bundles else with_bundles(scan, files_below(bundles))
     if not (bundles.is_file() and is_tractogram(bundles)):
         log.warning("%s: %s is no folder of bundles. Correct the manifest.", scan.id, bundles)
         return scan

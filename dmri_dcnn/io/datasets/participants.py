@@ -100,9 +100,8 @@ def _rows_of(scans: Sequence[Scan], table: pd.DataFrame, column: str, path: Path
     for row, text in ids.items():
         exact[text].append(row)
         loose[loosest_spelling(text)].append(row)
-    contents = dict(
-        zip(table.index, map(tuple, table.drop(columns=column).to_numpy()), strict=True)
-    )
+    cells = table.drop(columns=column).to_numpy()
+    contents = dict(zip(table.index, map(tuple, cells), strict=True))
     known = {loosest_spelling(scan.id) for scan in scans}
     session_column = next(iter(_named(table, SESSION_NAMES)), None)
     aliases: tuple[Callable[[Scan], str | None], ...] = (

@@ -104,9 +104,8 @@ def read_voxels(
         if number == 0:
             values = np.empty((len(volumes), len(chosen)), np.float32)
         values[volumes == number] = chosen
-    return (
-        values if (stored.slope, stored.inter) == (1, 0) else values * stored.slope + stored.inter
-    )
+    unscaled = (stored.slope, stored.inter) == (1, 0)
+    return values if unscaled else values * stored.slope + stored.inter
 
 
 def read_mask(path: Path | None, grid: Grid) -> NDArray[np.intp]:

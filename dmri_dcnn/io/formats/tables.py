@@ -129,10 +129,8 @@ def read_table(path: Path, is_header: IsHeader, expected: str) -> pd.DataFrame:
     """Read stripped text cells below the first row whose `plain` names satisfy ``is_header``."""
     if path.suffix.lower() in (".xls", ".ods", ".numbers", ".sav"):
         raise InputError(f"{path} is in a format that is not read. Save it as .xlsx or .csv.")
-    parsed = (_sheet_cells if path.suffix.lower() in (".xlsx", ".xlsm") else _text_cells)(
-        path, is_header
-    )
-    if parsed is None:
+    read = _sheet_cells if path.suffix.lower() in (".xlsx", ".xlsm") else _text_cells
+    if (parsed := read(path, is_header)) is None:
         raise InputError(f"{path} has no header row with {expected}.")
     cells, delimiter = parsed
     header = [name.strip() for name in cells.iloc[0]]

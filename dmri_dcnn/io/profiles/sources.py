@@ -57,9 +57,8 @@ def find_profiles(path: Path, suffix: str | None = None) -> ProfileSource:
         ("TractSeg", profile_tables.is_tractseg_table, profile_tables.read_tractseg_tables),
     ):
         if hits := list(filter(recognise, files)):
-            return ProfileSource(
-                f"{len(hits)} {program} table(s)", hits, partial(reader, path, hits)
-            )
+            read = partial(reader, path, hits)
+            return ProfileSource(f"{len(hits)} {program} table(s)", hits, read)
     raise InputError(
         f"{path} holds no {' or '.join(_GROUP_TABLES)}, no TRACULA tables, and no pyAFQ or "
         f"TractSeg profiles. Give the table itself, or the folder that holds such files."

@@ -84,6 +84,5 @@ def read_stats_tables(files: Sequence[Path], suffix: str | None) -> Rows:
         raise InputError(f"{folder} holds mean paths, but no measures. Copy the whole folder.")
     rows = pd.concat(tables, ignore_index=True)
     longitudinal = folder.name == "stats.long"
-    return [
-        replace(scan_named(name), longitudinal=longitudinal) for name in rows["scan"].unique()
-    ], rows
+    scans = [replace(scan_named(name), longitudinal=longitudinal) for name in rows["scan"].unique()]
+    return scans, rows
