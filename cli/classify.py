@@ -2,25 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 from click.core import ParameterSource
 
 from dmri_dcnn.cli import options
 from dmri_dcnn.cli.fit import one_scan
-from dmri_dcnn.cli.outcome import fail_if_any
+from dmri_dcnn.cli.outcome import fail_if_any, say
 from dmri_dcnn.settings import (
     BUNDLE_MODELS,
     SCAN_MODELS,
     SplitSettings,
     Target,
     TrainSettings,
+    take,
 )
-
-Settings = TypeVar("Settings", Target, TrainSettings, SplitSettings)
 
 _MODELS = (*BUNDLE_MODELS, *SCAN_MODELS)
 
@@ -78,13 +76,6 @@ _training = options.together(
 )
 
 
-def _take(kind: type[Settings], chosen: dict[str, Any]) -> Settings:
-    taken = {field.name: chosen.pop(field.name) for field in fields(kind)}
-    if any(isinstance(value, float) and math.isnan(value) for value in taken.values()):
-        raise click.UsageError("nan is not a number that an option can take.")
-    return kind(**taken)
-
-
 def _refuse(names: Sequence[str], why: str) -> None:
     context = click.get_current_context()
     for name in names:
@@ -93,7 +84,9 @@ def _refuse(names: Sequence[str], why: str) -> None:
 
 
 def _train_settings(chosen: dict[str, Any]) -> TrainSettings:
-    settings = _take(TrainSettings, chosen)
+    if any(isinstance(value, float) and math.isnan(value) for value in chosen.values()):
+        raise click.UsageError("nan is not a number that an option can take.")
+    settings = take(TrainSettings, chosen)
     if not settings.reads_bundles:
         _refuse(("data", "bundles", "head", "curved"), f"is for {' and '.join(BUNDLE_MODELS)} only")
     return settings
@@ -109,25 +102,25 @@ def _train_settings(chosen: dict[str, Any]) -> TrainSettings:
 @click.option("--out", type=options.FOLDER, required=True, help="The folder for the model.")
 @_training
 @options.jobs
-def train(folder: Path, **chosen: Any) -> None:
+def train(**chosen: Any) -> None:
     """Train a classifier, and store it for predict.
 
     A run that was stopped goes on from its last checkpoint.
     """
-    target, settings = _take(Target, chosen), _train_settings(chosen)
-    from dmri_dcnn.io.store.study import read_study
+    target, settings = take(Target, chosen), _train_settings(chosen)
     from dmri_dcnn.pipelines.classify import train as training
     from dmri_dcnn.pipelines.classify.performance import as_text
 
-    metrics, source = training.train(read_study(folder), target, settings, **chosen)
+    study = options.workspace(chosen)
+    metrics, dataset = training.train(study, target, settings, **chosen)
     if metrics is not None:
-        click.echo(as_text(metrics))
-    fail_if_any(source.failures)
+        say(as_text(metrics))
+    fail_if_any(dataset.failures)
 
 
 def _models(names: Sequence[str]) -> list[str]:
     named = [name.casefold() for name in names]
-    models = [own for name in named for own in (SCAN_MODELS if name == "ablation" else [name])]
+    models = [model for name in named for model in (SCAN_MODELS if name == "ablation" else [name])]
     if not models or not {*models} <= {*_MODELS}:
         raise click.UsageError(f"--model takes ablation, or some of {', '.join(_MODELS)}.")
     if len({model in BUNDLE_MODELS for model in models}) > 1:
@@ -168,26 +161,25 @@ def _models(names: Sequence[str]) -> list[str]:
 )
 @options.results
 @options.parallel
-def evaluate(folder: Path, **chosen: Any) -> None:
+def evaluate(**chosen: Any) -> None:
     """Measure how well classifiers predict the diagnosis of people they have not seen.
 
     Brackets hold 95% intervals. Baselines get the same splits.
     """
     models = _models(chosen["model"])
     chosen["model"] = models[0]
-    target, settings = _take(Target, chosen), _train_settings(chosen)
-    scheme = _take(SplitSettings, chosen)
-    for option, own in (("test_share", "holdout"), ("folds", "cv")):
-        if scheme.scheme != own:
-            _refuse([option], f"is for --scheme {own} only")
-    from dmri_dcnn.io.store.study import read_study
+    target, settings = take(Target, chosen), _train_settings(chosen)
+    scheme = take(SplitSettings, chosen)
+    for option, its_scheme in (("test_share", "holdout"), ("folds", "cv")):
+        if scheme.scheme != its_scheme:
+            _refuse([option], f"is for --scheme {its_scheme} only")
     from dmri_dcnn.pipelines.classify import evaluate as testing
     from dmri_dcnn.pipelines.classify.performance import as_text
 
-    study = read_study(folder)
-    metrics, source = testing.evaluate(study, target, models, settings, scheme, **chosen)
-    click.echo(as_text(metrics))
-    fail_if_any(source.failures)
+    study = options.workspace(chosen)
+    metrics, dataset = testing.evaluate(study, target, models, settings, scheme, **chosen)
+    say(as_text(metrics))
+    fail_if_any(dataset.failures)
 
 
 @click.command()
@@ -202,39 +194,33 @@ def evaluate(folder: Path, **chosen: Any) -> None:
 @options.device
 @options.parallel
 def predict(
-    path: Path,
-    out: Path,
-    folder: Path,
-    site: str | None,
-    transform: Path | None,
-    name: str | None,
-    device: str,
-    jobs: int | None,
-    **scan: Any,
+    path: Path, out: Path, site: str, transform: Path, name: str, device: str, **chosen: Any
 ) -> None:
     """Classify every scan of a study, or one raw scan, with a model from train.
 
     The probabilities take the classes to be equally common.
     """
-    files = one_scan(**scan)
+    files = one_scan(chosen, with_out=False)
     if not files and (site or transform or name):
         raise click.UsageError("--site, --transform and --id describe the scan of --dwi.")
-    from dmri_dcnn.io.store.study import SETTINGS, read_study
+    from dmri_dcnn.io.store.study import SETTINGS
     from dmri_dcnn.pipelines.classify import predict as applying
 
     model = applying.load_model(path)
     if files:
         name = name or files.dwi.name.removesuffix(".gz").removesuffix(".nii")
-        found = applying.predict_scan(model, applying.NewScan(files, site, transform), name, device)
+        predictions = applying.predict_scan(
+            model, applying.NewScan(files, site, transform), name, device
+        )
         inputs = files.paths
     else:
-        study = read_study(folder)
-        found = applying.predict_study(model, study, device, jobs)
+        study = options.workspace(chosen)
+        predictions = applying.predict_study(model, study, device)
         inputs = {"participants": study.participants, "source": study.source}
         inputs["study"] = study.folder / SETTINGS
-    applying.write_predictions(out, model, found, inputs)
-    click.echo(found.table.to_string(index=False, na_rep="n/a", float_format="{:.3f}".format))
-    fail_if_any(found.failures)
+    applying.write_predictions(out, model, predictions, inputs)
+    say(predictions.table.to_string(index=False, na_rep="n/a", float_format="{:.3f}".format))
+    fail_if_any(predictions.failures)
 
 
 COMMANDS = [train, evaluate, predict]

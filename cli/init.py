@@ -49,13 +49,13 @@ _INPUT_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
     "--suffix",
     help="Which of several runs to use: avg16_syn_bbr in TRACULA, or acq-64dir in BIDS, say.",
 )
-@click.option("--force", is_flag=True, help="Replace an existing study.toml.")
+@click.option("--force", is_flag=True, help="Replace the inputs in an existing study.toml.")
 def init(study: Path, participants: Path, force: bool, **settings: Any) -> None:
     """Start a study: find the inputs and join them to the participants table."""
-    from dmri_dcnn.io.store.study import APPLIES_TO, SOURCES, Study
+    from dmri_dcnn.io.store.study import APPLIES_TO, SOURCES, Study, as_named
 
     given: dict[str, Any] = {
-        name: value.resolve() if isinstance(value, Path) else value
+        name: as_named(value) if isinstance(value, Path) else value
         for name, value in settings.items()
         if value
     }
@@ -67,9 +67,9 @@ def init(study: Path, participants: Path, force: bool, **settings: Any) -> None:
     for name in given:
         if kinds[0] not in APPLIES_TO.get(name, SOURCES):
             raise click.UsageError(f"--{name.replace('_', '-')} has no meaning with --{kinds[0]}.")
-    from dmri_dcnn.pipelines.study.cohort import create_study
+    from dmri_dcnn.pipelines.study.create import create_study
 
     source = given.pop(kinds[0])
     create_study(
-        Study(study.resolve(), kinds[0], source, participants.resolve(), **given), force=force
+        Study(study.resolve(), kinds[0], source, as_named(participants), **given), force=force
     )

@@ -1,6 +1,8 @@
 """The ``dmri-dcnn`` command. Heavy libraries are imported inside the subcommands."""
 
+import errno
 import logging
+import re
 import signal
 from typing import Any
 
@@ -11,19 +13,25 @@ from dmri_dcnn.cli import classify, raw_scans
 from dmri_dcnn.cli.check import check
 from dmri_dcnn.cli.fit import fit_odfs, fit_tensors
 from dmri_dcnn.cli.init import init
+from dmri_dcnn.cli.outcome import say
 from dmri_dcnn.cli.permtest import demo, permtest, run
 from dmri_dcnn.cli.report import report
 from dmri_dcnn.cli.sequences import bundle_seq, export
 from dmri_dcnn.errors import NO_ROOM, InputError
 
 _MAKE_ROOM = " Finished work is kept; make room, and run the command again."
-_OUT_OF_MEMORY = "Memory ran out. Finished work is kept; use fewer --jobs, or a larger machine."
+_OUT_OF_MEMORY = "Memory ran out. Finished work is kept; use fewer --jobs, or allow more."
+_GET_ACCESS = " Ask its owner for access, or work on a copy of the study."
+_NO_MEMORY = re.compile(
+    r"(?i)MemoryError|allocate memory|bad_alloc|failed to map segment|can't start new thread"
+)
+"""How Python, torch, C++, the loader of libraries and threads each say so."""
 
 
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         level = f"{record.levelname.title()}: " if record.levelno > logging.INFO else ""
-        click.echo(level + record.getMessage(), err=True)
+        say(level + record.getMessage(), err=True)
 
 
 class _Commands(click.Group):
@@ -36,18 +44,16 @@ class _Commands(click.Group):
         except InputError as error:
             raise click.ClickException(str(error)) from error
         except KeyboardInterrupt:
-            click.echo("\nInterrupted. Finished work is kept, and the next run resumes.", err=True)
+            say("\nInterrupted. Finished work is kept, and the next run resumes.", err=True)
             raise SystemExit(128 + signal.SIGINT) from None
-        except (MemoryError, RuntimeError) as error:
-            # torch's own error is known by its name, as importing torch is slow.
-            if not type(error).__name__.endswith("MemoryError"):
+        except Exception as error:
+            if _NO_MEMORY.search(f"{type(error).__name__} {error} {error.__cause__}"):
+                raise click.ClickException(_OUT_OF_MEMORY) from error
+            if not isinstance(error, OSError):
                 raise
-            raise click.ClickException(_OUT_OF_MEMORY) from error
-        except BrokenPipeError:
-            raise
-        except OSError as error:
             place = f"{error.filename}: " if error.filename else ""
             fix = _MAKE_ROOM if error.errno in NO_ROOM else ""
+            fix = _GET_ACCESS if error.errno in (errno.EACCES, errno.EROFS) else fix
             raise click.ClickException(f"{place}{error.strerror or error}.{fix}") from error
 
 

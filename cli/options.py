@@ -1,20 +1,29 @@
 """Options that several commands share."""
 
-import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from dmri_dcnn.cli.parallel import shared_out
+from dmri_dcnn.cli.parallel import SHARING, with_executor
 from dmri_dcnn.conventions import BVEC_CONVENTIONS
-from dmri_dcnn.settings import GradientSettings, PermtestSettings
+from dmri_dcnn.settings import CHOICES, DEVICES, GradientSettings, PermtestSettings
+
+if TYPE_CHECKING:
+    from dmri_dcnn.pipelines.study.workspace import Workspace
 
 Decorator = Callable[[Any], Any]
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+def workspace(chosen: dict[str, Any]) -> "Workspace":
+    """Open the study, and remove the options that say which and where from ``chosen``."""
+    from dmri_dcnn.pipelines.study.workspace import Workspace
+
+    return Workspace.open(chosen.pop("folder"), chosen.pop("executor"))
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -27,7 +36,7 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 def names(flag: str, help: str, metavar: str = "A,B", **more: Any) -> Decorator:
-    """A comma-separated list. The option may be repeated, and then its lists are joined."""
+    """Return an option for a comma-separated list. If it is repeated, its lists are joined."""
 
     def split(
         _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
@@ -37,18 +46,20 @@ def names(flag: str, help: str, metavar: str = "A,B", **more: Any) -> Decorator:
     return click.option(flag, multiple=True, callback=split, metavar=metavar, help=help, **more)
 
 
+def choice(name: str, help: str) -> Decorator:
+    """Return the option for one of the words in `PermtestSettings`."""
+    default = getattr(PermtestSettings, name)
+    return click.option(f"--{name}", type=click.Choice(CHOICES[name]), default=default, help=help)
+
+
 def _check_device(_context: click.Context, _option: click.Parameter, name: str) -> str:
-    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", name):
+    if not DEVICES.fullmatch(name):
         raise click.BadParameter("use auto, cpu, cuda or cuda:N.")
     return name
 
 
 study = click.option("--study", "folder", type=FOLDER, default=".", help="The study's folder.")
-jobs = click.option(
-    "--jobs", type=click.IntRange(1), help="Parallel processes.  [default: every usable core]"
-)
-parallel = together(jobs, shared_out)
-"""For commands whose work goes through `run_stage`. Their function takes only ``jobs``."""
+jobs, parallel = with_executor, together(with_executor, *SHARING)
 device = click.option(
     "--device",
     default=PermtestSettings.device,
@@ -57,9 +68,7 @@ device = click.option(
     help="Where networks are fitted.",
 )
 force = click.option("--force", is_flag=True, help="Redo work that is already finished.")
-data = click.option(
-    "--data", type=click.Choice(["tensor", "odf"]), default="tensor", help="What each node holds."
-)
+data = choice("data", "What each node holds.")
 person = click.option(
     "--person", metavar="COLUMN", help="Tells which scans are of one person or family."
 )

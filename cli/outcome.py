@@ -1,33 +1,23 @@
-"""How a command ends."""
+"""What a command prints, and how it ends."""
 
-import logging
+import os
+import sys
 from collections.abc import Collection
 
 import click
 
-from dmri_dcnn.listing import log_failures
-from dmri_dcnn.pipelines.execution.executor import Shard
 
-log = logging.getLogger(__name__)
+def say(text: object, *, err: bool = False) -> None:
+    """Print a line. If the reader has gone, as ``head`` does, the work still goes on."""
+    try:
+        click.echo(text, err=err)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), (sys.stderr if err else sys.stdout).fileno())
 
 
 def fail_if_any(failures: Collection[str]) -> None:
-    """Each failure has been reported and the other scans are done; a script must still notice."""
+    """Exit with status 1 if any scan failed. Each has been reported, but a script must notice."""
     if failures:
-        click.echo(
-            f"{len(failures)} scan(s) failed and were left out. Repair them, or list them under "
-            f"exclude in study.toml.",
-            err=True,
-        )
+        fix = "Repair them, or list them under exclude in study.toml."
+        say(f"{len(failures)} scan(s) failed and were left out. {fix}", err=True)
         raise SystemExit(1)
-
-
-def end_shard(shard: Shard, reason: str) -> None:
-    log_failures(shard.failures)
-    log.info(
-        "Shard %d/%d is done. %s When every shard has ended, run the command without --shard.",
-        shard.index,
-        shard.count,
-        reason,
-    )
-    fail_if_any(shard.failures)

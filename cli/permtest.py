@@ -1,18 +1,14 @@
 """The ``permtest``, ``run`` and ``demo`` commands."""
 
-import logging
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import click
 
 from dmri_dcnn.cli import options
-from dmri_dcnn.cli.outcome import fail_if_any
+from dmri_dcnn.cli.outcome import fail_if_any, say
 from dmri_dcnn.limits import PERMUTATIONS
 from dmri_dcnn.settings import PermtestSettings as Defaults
-
-log = logging.getLogger(__name__)
 
 
 def _nuisance(_context: click.Context, _option: click.Parameter, text: str) -> tuple[str, ...]:
@@ -22,7 +18,7 @@ def _nuisance(_context: click.Context, _option: click.Parameter, text: str) -> t
     return tuple(name for name in Defaults.nuisance if name in chosen)
 
 
-question_options = options.together(
+design_options = options.together(
     options.names(
         "--levels", "Compare only these groups, against the first.  [default: all, controls first]"
     ),
@@ -30,7 +26,7 @@ question_options = options.together(
     click.option(
         "--blocks",
         metavar="COLUMN",
-        help="Relabel only within these blocks, such as sites or pairs.",
+        help="Permute only within these blocks, such as sites or pairs.",
     ),
     options.person,
     options.names("--categorical", "Columns to read as categories, though they hold numbers."),
@@ -45,42 +41,22 @@ _analysis = options.together(
         required=True,
         help="Groups to compare, or a continuous predictor.",
     ),
-    question_options,
+    design_options,
     options.data,
     options.names("--bundles", "The family of bundles to test.  [default: all]"),
     click.option(
         "--permutations",
         type=click.IntRange(1, PERMUTATIONS.most),
         default=Defaults.permutations,
-        help="Random relabellings. If fewer exist, all are enumerated.",
+        help="Random permutations. If fewer exist, all are enumerated.",
     ),
     click.option(
-        "--seed", type=click.IntRange(0), default=Defaults.seed, help="Seed of the relabellings."
+        "--seed", type=click.IntRange(0), default=Defaults.seed, help="Seed of the permutations."
     ),
-    click.option(
-        "--test",
-        type=click.Choice(["joint", "dcnn", "profile"]),
-        default=Defaults.test,
-        help="What p tests.",
-    ),
-    click.option(
-        "--model",
-        type=click.Choice(["dcnn", "spd-sru"]),
-        default=Defaults.model,
-        help="The network behind p_dcnn.",
-    ),
-    click.option(
-        "--method",
-        type=click.Choice(["linear", "refit"]),
-        default=Defaults.method,
-        help="Fine-tune the DCNN to first order, or really for every relabelling.",
-    ),
-    click.option(
-        "--geometry",
-        type=click.Choice(["affine-invariant", "log-euclidean"]),
-        default=Defaults.geometry,
-        help="The metric on tensors.",
-    ),
+    options.choice("test", "What p tests."),
+    options.choice("model", "The network behind p_dcnn."),
+    options.choice("method", "Fine-tune the DCNN to first order, or really for every permutation."),
+    options.choice("geometry", "The metric on tensors."),
     click.option(
         "--steps", type=click.IntRange(1), default=Defaults.steps, help="Steps of fine-tuning."
     ),
@@ -98,44 +74,15 @@ _analysis = options.together(
 )
 
 
-def _analyse(
-    folder: Path,
-    out: Path | None,
-    jobs: int | None,
-    *,
-    from_scratch: bool,
-    force: bool = False,
-    **chosen: Any,
-) -> None:
-    from dmri_dcnn.io.store.report import finished_report
-    from dmri_dcnn.io.store.study import read_study
-    from dmri_dcnn.pipelines.sequences.prepare import prepare
-    from dmri_dcnn.pipelines.study.cohort import design_for, open_cohort
-    from dmri_dcnn.pipelines.study.scan_columns import needs_scan_columns
-    from dmri_dcnn.stats.design import DesignSpec
+def _analyse(folder: Path, executor: Any, *, whole: bool, **chosen: Any) -> None:
+    from dmri_dcnn.api import Study
 
-    spec = DesignSpec(
-        **{f.name: chosen.pop(f.name) for f in fields(DesignSpec) if f.name in chosen}
+    results = Study(folder, executor).permtest(
+        save=True, report=whole, from_scratch=whole, **chosen
     )
-    settings, study = Defaults(**chosen), read_study(folder)
-    has_scans = study.kind != "profiles" and study.source.exists()
-    if from_scratch and has_scans and not needs_scan_columns(spec):
-        # A mistyped column should not cost the fitting.
-        design_for(study, open_cohort(study), spec)
-    prepared = prepare(study, settings.data, jobs, from_scratch=from_scratch)
-
-    from dmri_dcnn.pipelines.permtest import run as testing  # torch is slow to import
-
-    table, out = testing.permtest(study, prepared, spec, settings, out, jobs, force=force)
-    shown = table[["bundle", "n", "p", "p_fwe", "q", "p_dcnn", "p_profile", "p_fa", "driver"]]
-    click.echo(shown.to_string(index=False, na_rep="n/a", float_format="{:.4g}".format))
-    if from_scratch:
-        if force or not (page := finished_report(out)):
-            from dmri_dcnn.pipelines.permtest.report import report  # permtest is spared matplotlib
-
-            page = report(study, out, lambda _data: prepared)
-        log.info("The report is %s.", page)
-    fail_if_any(prepared.failures)
+    columns = ["bundle", "n", "p", "p_fwe", "q", "p_dcnn", "p_profile", "p_fa", "driver"]
+    say(results.pvalues[columns].to_string(index=False, na_rep="n/a", float_format="{:.4g}".format))
+    fail_if_any(results.record["failed_scans"])
 
 
 @click.command()
@@ -146,24 +93,24 @@ def permtest(**chosen: Any) -> None:
     p joins the DCNN's test (Zhen et al. 2019, doi:10.1109/iccv.2019.01072) with a test of the
     mean profile. p_fwe and q correct it over the bundles.
     """
-    _analyse(from_scratch=False, **chosen)
+    _analyse(whole=False, **chosen)
 
 
 @click.command()
 @_analysis
 def run(**chosen: Any) -> None:
     """Run every stage that is still needed, then permtest and report."""
-    _analyse(from_scratch=True, **chosen)
+    _analyse(whole=True, **chosen)
 
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=options.FOLDER)
 @click.option("--seed", type=click.IntRange(0), default=0, help="Seed of the simulation.")
 @options.jobs
-def demo(folder: Path, seed: int, jobs: int | None) -> None:
+def demo(folder: Path, seed: int, executor: Any) -> None:
     """Simulate a TRACULA cohort with a known effect, and analyse it."""
     from dmri_dcnn.pipelines.study.demo import TRUTH, write_demo
 
-    write_demo(folder.resolve(), seed, jobs)
-    _analyse(folder, None, jobs, from_scratch=True, group="group")
-    click.echo(f"The truth: {TRUTH}", err=True)
+    write_demo(folder.resolve(), seed, executor.jobs)
+    _analyse(folder, executor, whole=True, group="group")
+    say(f"The truth: {TRUTH}", err=True)

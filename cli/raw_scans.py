@@ -15,17 +15,18 @@ from dmri_dcnn.settings import (
     TRANSFORM_FORMATS,
     HarmonizeSettings,
     ResampleSettings,
+    take,
 )
 
 
 def _out_is_a_file(command: click.Command) -> click.Command:
-    (out,) = (own for own in command.params if isinstance(own, click.Option) and own.name == "out")
+    (out,) = (p for p in command.params if isinstance(p, click.Option) and p.name == "out")
     out.type, out.help = click.Path(dir_okay=False, path_type=Path), "Its result, as .nii[.gz]."
     return command
 
 
 def _check_usage(settings: ResampleSettings, out: Path | None) -> None:
-    """``out`` is None for a study."""
+    """Refuse options that do not go together. ``out`` is None for a study."""
     source = click.get_current_context().get_parameter_source("voxel_mm")
     sized = source is not ParameterSource.DEFAULT
     if not math.isfinite(settings.voxel_mm + (settings.shell or 0)):
@@ -83,7 +84,7 @@ def _check_usage(settings: ResampleSettings, out: Path | None) -> None:
     type=click.Choice(TRANSFORM_FORMATS, case_sensitive=False),
     help="What wrote it: FLIRT, ANTs or other ITK programs, or mrregister.",
 )
-def resample_healpix(folder: Path, jobs: int | None, force: bool, **given: Any) -> None:
+def resample_healpix(force: bool, **given: Any) -> None:
     """Prepare raw scans for the classifiers: one shell, divided by b=0.
 
     A study's scans are registered to a template, and stored as spherical harmonics. One scan is
@@ -91,19 +92,18 @@ def resample_healpix(folder: Path, jobs: int | None, force: bool, **given: Any) 
     """
     for name in ("template", "transform"):
         given[name] = given[name] and str(given[name].absolute())
-    settings = ResampleSettings(**{name: given.pop(name) for name in vars(ResampleSettings())})
-    files = one_scan(**given)
+    settings = take(ResampleSettings, given)
+    files = one_scan(given)
     _check_usage(settings, given["out"])
     if files:
         from dmri_dcnn.pipelines.raw_scans.resample_one import resample_one
 
         resample_one(files, settings, given["out"], force=force)
     else:
-        from dmri_dcnn.io.store.study import read_study
         from dmri_dcnn.pipelines.raw_scans.resample_study import describe_study, resample_study
 
-        resampled = resample_study(read_study(folder), settings, jobs, force=force)
-        describe_study(resampled, settings)
+        resampled = resample_study(study := options.workspace(given), settings, force)
+        describe_study(study, resampled, settings)
         fail_if_any(resampled.failures)
 
 
@@ -122,14 +122,7 @@ def resample_healpix(folder: Path, jobs: int | None, force: bool, **given: Any) 
 @options.jobs
 @options.force
 def harmonize(
-    folder: Path,
-    site: str | None,
-    group: str | None,
-    reference: str | None,
-    reference_ids: tuple[str, ...],
-    off: bool,
-    jobs: int | None,
-    force: bool,
+    site: str, group: str, reference: str, reference_ids: tuple[str, ...], off: bool, **chosen: Any
 ) -> None:
     """Remove differences between sites from resampled scans, by their RISH features.
 
@@ -142,15 +135,14 @@ def harmonize(
         raise click.UsageError("Give --site and --group, so that the two can be told apart.")
     if reference and reference_ids:
         raise click.UsageError("Give only one of --reference and --reference-ids.")
-    from dmri_dcnn.io.store.study import read_study
     from dmri_dcnn.pipelines.raw_scans.harmonize import harmonize_study, switch_off
-    from dmri_dcnn.pipelines.raw_scans.resample_study import update_resampling
+    from dmri_dcnn.pipelines.raw_scans.resample_study import resample_study
 
-    study = read_study(folder)
+    study = options.workspace(chosen)
     if site and group:
-        resampled = update_resampling(study, jobs)
+        resampled = resample_study(study)
         settings = HarmonizeSettings(site, group, reference, list(reference_ids))
-        harmonize_study(resampled, settings, force=force)
+        harmonize_study(study, resampled, settings, chosen["force"])
         fail_if_any(resampled.failures)
     else:
         switch_off(study)

@@ -2,10 +2,12 @@
 
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import click
 
 from dmri_dcnn.cli import options
+from dmri_dcnn.cli.outcome import say
 from dmri_dcnn.errors import InputError
 
 
@@ -14,32 +16,28 @@ from dmri_dcnn.errors import InputError
 @options.study
 @options.names("--close-up", "Bundles to draw in detail.  [default: up to 6 significant ones]")
 @options.jobs
-def report(
-    results: tuple[Path, ...], folder: Path, close_up: tuple[str, ...], jobs: int | None
-) -> None:
+def report(results: tuple[Path, ...], close_up: tuple[str, ...], **chosen: Any) -> None:
     """Write report.html and figures into folders of results.
 
     By default, into every folder under the study's results/. Results whose inputs have changed
     since the test get no report.
     """
-    from dmri_dcnn.io.store.results import find_results
-    from dmri_dcnn.io.store.study import read_study
-    from dmri_dcnn.pipelines.permtest import report as reporting
-    from dmri_dcnn.pipelines.sequences.prepare import prepare
+    from dmri_dcnn.pipelines.permtest.report import write_report
+    from dmri_dcnn.pipelines.sequences.current import current_sequences
 
-    study = read_study(folder)
-    folders = results or find_results(study.folder / "results")
+    study = options.workspace(chosen)
+    folders = results or sorted(p.parent for p in study.folder.glob("results/[!.]*/pvalues.json"))
     if not folders:
         raise InputError(
             f"{study.folder / 'results'} holds no results. Run dmri-dcnn permtest, or name the "
             f"folder that was given to its --out."
         )
-    prepared, refused = cache(partial(prepare, study, jobs=jobs)), False
-    for one in folders:
+    update, refused = cache(partial(current_sequences, study)), False
+    for folder in folders:
         try:
-            click.echo(reporting.report(study, one, prepared, close_up))
+            say(write_report(study, folder, update, close_up))
         except InputError as error:
-            click.echo(f"Error: {error}", err=True)
+            say(f"Error: {error}", err=True)
             refused = True
     if refused:
         raise SystemExit(1)

@@ -1,11 +1,12 @@
 """The ``bundle-seq`` and ``export`` commands."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from dmri_dcnn.cli import options
-from dmri_dcnn.cli.outcome import fail_if_any
+from dmri_dcnn.cli.outcome import fail_if_any, say
 from dmri_dcnn.settings import SequenceSettings
 
 
@@ -19,16 +20,14 @@ from dmri_dcnn.settings import SequenceSettings
 )
 @options.parallel
 @options.force
-def bundle_seq(folder: Path, data: str, nodes: int | None, jobs: int | None, force: bool) -> None:
+def bundle_seq(data: str, nodes: int | None, force: bool, **chosen: Any) -> None:
     """Sample each bundle into a sequence, in the cohort's common frame."""
-    from dmri_dcnn.io.store.study import read_study
-    from dmri_dcnn.pipelines.sequences.prepare import prepare
+    from dmri_dcnn.pipelines.sequences.current import current_sequences
 
-    prepared = prepare(
-        read_study(folder), data, jobs, settings=SequenceSettings(nodes), force=force
-    )
-    click.echo(f"Sequences are in {prepared.sequences}.", err=True)
-    fail_if_any(prepared.failures)
+    study = options.workspace(chosen)
+    sequences = current_sequences(study, data, SequenceSettings(nodes), force=force)
+    say(f"Sequences are in {study.folder / 'sequences' / data}.", err=True)
+    fail_if_any(sequences.failures)
 
 
 @click.command()
@@ -40,17 +39,13 @@ def bundle_seq(folder: Path, data: str, nodes: int | None, jobs: int | None, for
     help="A .tsv or .csv file.  [default: sequences/DATA.tsv in the study]",
 )
 @options.jobs
-def export(folder: Path, data: str, out: Path | None, jobs: int | None) -> None:
+def export(data: str, out: Path | None, **chosen: Any) -> None:
     """Write the sequences as a table with one row per scan, bundle and node."""
-    from dmri_dcnn.io.store.study import read_study
-    from dmri_dcnn.pipelines.sequences import export as exporting
-    from dmri_dcnn.pipelines.sequences.prepare import prepare
+    from dmri_dcnn.pipelines.sequences.current import current_sequences
+    from dmri_dcnn.pipelines.sequences.export import export
 
-    study = read_study(folder)
+    study = options.workspace(chosen)
     out = out or study.folder / "sequences" / f"{data}.tsv"
-    if out.resolve() in (study.source.resolve(), study.participants.resolve()):
-        raise click.BadParameter("that file is one of the study's inputs.", param_hint="--out")
-    prepared = prepare(study, data, jobs)
-    exporting.export(prepared, out)
-    click.echo(out)
-    fail_if_any(prepared.failures)
+    export(sequences := current_sequences(study, data), out)
+    say(out)
+    fail_if_any(sequences.failures)

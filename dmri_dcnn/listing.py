@@ -12,7 +12,7 @@ def listing(names: Sequence[str], most: int = 12) -> str:
 
 
 def by_reason(reasons: Mapping[str, str]) -> dict[str, list[str]]:
-    """The names that share each reason."""
+    """Return the names that share each reason."""
     names: dict[str, list[str]] = {}
     for name, reason in reasons.items():
         names.setdefault(reason, []).append(name)

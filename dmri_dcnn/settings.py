@@ -1,6 +1,31 @@
 """The options of each stage, with their defaults. Importing this is cheap enough for --help."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, fields
+from numbers import Integral
+from typing import Any, TypeVar
+
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.limits import PERMUTATIONS
+
+Settings = TypeVar("Settings")
+
+CHOICES = {
+    "data": ("tensor", "odf"),
+    "test": ("joint", "dcnn", "profile"),
+    "model": ("dcnn", "spd-sru"),
+    "method": ("linear", "refit"),
+    "geometry": ("affine-invariant", "log-euclidean"),
+}
+"""The values of `PermtestSettings` that are words."""
+NUISANCES = ("noise", "size", "pose")
+DEVICES = re.compile(r"auto|cpu|cuda(:(0|[1-9]\d?))?")
+
+
+def take(kind: type[Settings], options: dict[str, Any]) -> Settings:
+    """Make a dataclass of settings, and remove its fields from ``options``."""
+    names = [option.name for option in fields(kind)]  # type: ignore[arg-type]
+    return kind(**{name: options.pop(name) for name in names if name in options})
 
 
 @dataclass(frozen=True)
@@ -15,16 +40,22 @@ class TensorSettings(GradientSettings):
     max_b: float = 1500.0
 
 
+FIT_SETTINGS: dict[str, type[GradientSettings]] = {
+    "tensor": TensorSettings,
+    "odf": GradientSettings,
+}
+
+
 @dataclass(frozen=True)
 class SequenceSettings:
-    """Without ``nodes``, a bundle gets one for each voxel of its mean length."""
+    """Options of bundle-seq. By default, a bundle has a node for each voxel of its length."""
 
     nodes: int | None = None
 
 
 @dataclass(frozen=True)
 class PermtestSettings:
-    """``nuisance`` names the measured properties of the scans to adjust for."""
+    """Options of a test. ``nuisance`` names the scans' measures to adjust for."""
 
     data: str = "tensor"
     bundles: tuple[str, ...] = ()
@@ -35,8 +66,21 @@ class PermtestSettings:
     method: str = "linear"
     geometry: str = "affine-invariant"
     steps: int = 500
-    nuisance: tuple[str, ...] = ("noise", "size", "pose")
+    nuisance: tuple[str, ...] = NUISANCES
     device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise InputError(f"{name} is '{value}', and must be one of {', '.join(choices)}.")
+        for name, least in ("permutations", 1), ("seed", 0), ("steps", 1):
+            if not isinstance(value := getattr(self, name), Integral) or value < least:
+                raise InputError(f"{name} is {value!r}, and must be a whole number from {least}.")
+        PERMUTATIONS.check(self.permutations, "The test")
+        if not {*self.nuisance} <= {*NUISANCES}:
+            raise InputError(f"nuisance must be none, or some of {', '.join(NUISANCES)}.")
+        if not DEVICES.fullmatch(self.device):
+            raise InputError(f"device is '{self.device}', and must be auto, cpu, cuda or cuda:N.")
 
 
 SCAN_PLACEHOLDER = "{id}"
@@ -45,7 +89,7 @@ TRANSFORM_FORMATS = ("fsl", "itk", "mrtrix")
 
 @dataclass(frozen=True)
 class ResampleSettings(GradientSettings):
-    """``transform`` is a path, in which `SCAN_PLACEHOLDER` stands for a scan's ID."""
+    """Options of resampling. In the path ``transform``, `SCAN_PLACEHOLDER` stands for an ID."""
 
     shell: float | None = None
     order: int | None = None
@@ -58,7 +102,7 @@ class ResampleSettings(GradientSettings):
 
 @dataclass(frozen=True)
 class HarmonizeSettings:
-    """``reference`` is a level of ``group``, or ``COLUMN=LEVEL``. Without a site, it is off."""
+    """Options of harmonize. ``reference`` is a level, or COLUMN=LEVEL. Without a site it is off."""
 
     site: str = ""
     group: str = ""
@@ -66,7 +110,7 @@ class HarmonizeSettings:
     reference_ids: list[str] = field(default_factory=list)
 
 
-BUNDLE_MODELS = ("dcnn", "spd-sru")
+BUNDLE_MODELS = CHOICES["model"]
 SCAN_MODELS = ("ckn2", "gevnet", "ckn1+deepsphere", "ckn1+gevnet", "ckn2+deepsphere", "ckn2+gevnet")
 """In the order of the paper's Table 1."""
 
@@ -83,7 +127,7 @@ class Target:
 
 @dataclass(frozen=True)
 class TrainSettings:
-    """None leaves a choice to the model. ``data`` to ``curved`` are for bundles only."""
+    """Options of a training. None is the model's choice; ``data`` to ``curved`` are for bundles."""
 
     model: str = "dcnn"
     data: str = "tensor"
@@ -104,7 +148,7 @@ class TrainSettings:
 
 @dataclass(frozen=True)
 class SplitSettings:
-    """Without ``repeats``, there are 5 hold-outs, and one round of the other schemes."""
+    """How to split. Without ``repeats``, there are 5 hold-outs, or one round of other schemes."""
 
     scheme: str = "holdout"
     repeats: int | None = None

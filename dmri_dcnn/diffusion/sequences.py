@@ -1,15 +1,15 @@
-"""A bundle's sequences over a cohort, and the rule for nodes that are missing from them."""
+"""A bundle's sequences over a cohort."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dmri_dcnn.diffusion.scalars import Array, compose
+from dmri_dcnn.diffusion.scalars import Array
 
-FEWEST_NODES = 4
-_MOST_MISSING = 0.25
-_MOST_FILLED = 0.1
+TURNED = "turned"
+"""The one kind of flag whose fault has been put right, and which calls for no warning."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,22 @@ class BundleSequences:
     measured: NDArray[np.bool_] | None = None
     left_out: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def finite(self) -> NDArray[np.bool_]:
+        """Which points (scans, nodes) hold no NaN."""
+        return np.asarray(np.isfinite(self.points).all(tuple(range(2, self.points.ndim))))
+
+    @property
+    def places(self) -> dict[str, np.ndarray]:
+        """The columns ``node``, ``x``, ``y`` and ``z`` of a table, with NaN if it has no place."""
+        mm = np.full((len(self.nodes), 3), np.nan) if self.coordinates is None else self.coordinates
+        return {"node": self.nodes, **dict(zip("xyz", mm.T, strict=True))}
+
+    def among(self, scans: Collection[str]) -> "BundleSequences":
+        """Return the sequences of those of these scans that have the bundle."""
+        wanted = {*scans}
+        return self.select(np.flatnonzero([scan in wanted for scan in self.scans]))
+
     def select(self, rows: NDArray[np.intp]) -> "BundleSequences":
         return replace(
             self,
@@ -51,79 +67,3 @@ class BundleSequences:
             fa=None if self.fa is None else self.fa[rows],
             measured=None if self.measured is None else self.measured[rows],
         )
-
-
-def _fill(values: Array, measured: NDArray[np.bool_], nodes: NDArray[np.intp]) -> Array:
-    """Interpolate each scan's deviation from the cohort's mean across its gaps."""
-    flat = np.where(measured[..., None], values.reshape(*measured.shape, -1), 0)
-    mean = flat.sum(0) / np.maximum(measured.sum(0), 1)[:, None]
-    for row in np.flatnonzero(~measured.all(1) & measured.any(1)):
-        known = measured[row]
-        hats = [np.interp(nodes[~known], nodes[known], unit) for unit in np.eye(known.sum())]
-        flat[row, ~known] = mean[~known] + np.transpose(hats) @ (flat[row] - mean)[known]
-    flat[~measured.any(1)] = np.nan
-    return flat.reshape(values.shape)
-
-
-def _fill_points(
-    kind: str, points: Array, measured: NDArray[np.bool_], nodes: NDArray[np.intp]
-) -> Array:
-    if measured.all():
-        return points
-    if kind == "tensor":
-        values, vectors = np.linalg.eigh(np.where(measured[..., None, None], points, np.eye(3)))
-        logs = _fill(compose(np.log(values), vectors), measured, nodes)
-        values, vectors = np.linalg.eigh(logs[~measured])
-        filled = compose(np.exp(values), vectors)
-    else:
-        filled = _fill(points, measured, nodes)[~measured]
-        if kind == "odf":
-            filled = np.maximum(filled, 0)
-            filled /= np.linalg.norm(filled, axis=-1, keepdims=True)
-    points = points.copy()
-    points[~measured] = filled
-    return points
-
-
-def fill_missing(bundle: BundleSequences, cause: str) -> BundleSequences:
-    """Apply the rule for points that are NaN. It never sees the groups.
-
-    1. A node that over half of the scans lack is dropped.
-    2. A scan that lacks over a quarter of the remaining nodes is left out; ``cause`` says why.
-    3. A node that many of the scans kept still lack is dropped too, as they could be one group.
-    4. In other gaps, the scan's deviation from the cohort's mean is interpolated linearly, and
-       held constant beyond the scan's first and last measured node.
-    """
-    measured = np.asarray(np.isfinite(bundle.points).all(tuple(range(2, bundle.points.ndim))))
-    present = measured[measured.any(1)]
-    columns = np.flatnonzero((2 * present.sum(0) >= len(present)) & present.any(0))
-    if len(columns) < FEWEST_NODES:
-        reason = f"the bundle has fewer than {FEWEST_NODES} usable nodes"
-        left_out = bundle.left_out | dict.fromkeys(bundle.scans, reason)
-        return replace(bundle.select(np.arange(0)), measured=measured[:0], left_out=left_out)
-    missing = 1 - measured[:, columns].mean(1)
-    left_out = bundle.left_out | {
-        scan: f"{share:.0%} of its nodes {cause}"
-        for scan, share in zip(bundle.scans, missing, strict=True)
-        if share > _MOST_MISSING
-    }
-    kept = replace(bundle, measured=measured).select(np.flatnonzero(missing <= _MOST_MISSING))
-    measured = measured[missing <= _MOST_MISSING]
-    lacking = (~measured[:, columns]).sum(0)
-    tolerated = max(1, _MOST_FILLED * len(measured), 2 * float(np.median(lacking)))
-    columns = columns[(lacking <= tolerated) & (lacking < max(len(measured), 1))]
-    measured, nodes = measured[:, columns], bundle.nodes[columns]
-    fa = None if kept.fa is None or not len(measured) else kept.fa[:, columns]
-    if fa is not None:
-        known = np.isfinite(fa)
-        fa = _fill(fa, known, nodes)
-        fa[:, ~known.any(0)] = np.nan
-    return replace(
-        kept,
-        nodes=nodes,
-        points=_fill_points(bundle.kind, kept.points[:, columns], measured, nodes),
-        fa=fa,
-        coordinates=None if bundle.coordinates is None else bundle.coordinates[columns],
-        measured=measured,
-        left_out=left_out,
-    )

@@ -1,6 +1,6 @@
-"""Split a bundle's refits into ranges of relabellings, which run and are kept one by one.
+"""Split a bundle's refits into ranges of permutations, which run and are kept one by part.
 
-The split depends on the relabellings alone, so rounding is the same however the work is shared.
+The split depends on the permutations alone, so rounding is the same however the work is shared.
 """
 
 import hashlib
@@ -18,8 +18,8 @@ _FEWEST_STEPS = 32
 
 
 @dataclass(frozen=True)
-class Range:
-    """Some rows of one chunk of relabellings."""
+class RefitRange:
+    """Some rows of one chunk of permutations."""
 
     chunk: int
     rows: list[int]
@@ -27,9 +27,9 @@ class Range:
 
 @dataclass(frozen=True)
 class RefitPlan:
-    """``sources`` gives each relabelling's place among the ranges' rows, laid end to end."""
+    """``sources`` gives each permutation's place among the ranges' rows, laid end to end."""
 
-    ranges: list[Range]
+    ranges: list[RefitRange]
     sources: Permutations
 
 
@@ -40,7 +40,7 @@ def _groups_formed(memberships: Array) -> frozenset[bytes]:
 def plan_refits(
     model: LinearModel, chunks: Iterable[Permutations], *, steps: int, batched: bool
 ) -> RefitPlan:
-    """Relabellings that form the same groups are refitted once, so that they tie exactly.
+    """Plan the ranges. Permutations that form the same groups are refitted once, and tie exactly.
 
     Where refits are ``batched``, as the DCNN's are in flat geometries, a chunk is one range.
     Elsewhere each takes minutes, and ranges are short.
@@ -50,15 +50,15 @@ def plan_refits(
     whole = []
     for chunk, orders in enumerate(chunks):
         groups = list(map(_groups_formed, model.memberships(model.contrasts(orders))))
-        if new := {own: row for row, own in enumerate(groups) if own not in places}:
-            places |= {own: place for place, own in enumerate(new, len(places))}
-            whole.append(Range(chunk, list(new.values())))
+        if new := {grouping: row for row, grouping in enumerate(groups) if grouping not in places}:
+            places |= {grouping: place for place, grouping in enumerate(new, len(places))}
+            whole.append(RefitRange(chunk, list(new.values())))
         sources += map(places.__getitem__, groups)
     short = min(len(places) // _ENOUGH_RANGES + 1, _LONGEST_CURVED_RANGE)
     size = len(places) if batched else max(short, _FEWEST_STEPS // steps)
     ranges = [
-        Range(one.chunk, one.rows[first : first + size])
-        for one in whole
-        for first in range(0, len(one.rows), size)
+        RefitRange(part.chunk, part.rows[first : first + size])
+        for part in whole
+        for first in range(0, len(part.rows), size)
     ]
     return RefitPlan(ranges, np.array(sources))

@@ -1,11 +1,11 @@
-"""The paper's statistic: how far apart the groups' fine-tuned weights are."""
+"""The paper's statistic (Zhen et al. 2019, section 4.2.2): the distance of the groups' weights."""
 
 import time
 
 import numpy as np
 import torch
 
-from dmri_dcnn.inference.features import TangentFeatures
+from dmri_dcnn.kinds.base import TangentFeatures
 from dmri_dcnn.settings import PermtestSettings
 from dmri_dcnn.stats.linear_model import Array, LinearModel, basis_of, residualize
 from dmri_dcnn.training.devices import resolve_device
@@ -13,7 +13,7 @@ from dmri_dcnn.training.group_fit import FITS
 
 
 def principal_coordinates(rows: Array) -> Array:
-    """``rows`` with the same inner products, in as few columns as that takes.
+    """Return ``rows`` with the same inner products, in as few columns as that takes.
 
     Only distances matter, and the weights move in far fewer directions than there are. The
     smaller side is diagonalised, so the cost is linear in the larger.
@@ -24,7 +24,7 @@ def principal_coordinates(rows: Array) -> Array:
     return axes[:, kept] * np.sqrt(sizes[kept]) if wide else rows @ axes[:, kept]
 
 
-class DcnnStatistic:
+class WeightDistance:
     """The squared distance between the groups' weights, over its robust variance.
 
     The weights are those of the DCNN, or of the baseline that ``settings.model`` names.
@@ -32,7 +32,7 @@ class DcnnStatistic:
 
     def __init__(
         self,
-        description: TangentFeatures,
+        features: TangentFeatures,
         measured: np.ndarray,
         model: LinearModel,
         settings: PermtestSettings,
@@ -41,7 +41,7 @@ class DcnnStatistic:
     ) -> None:
         self._model, self._settings = model, settings
         self._device = resolve_device(settings.device)
-        tangents = description.tangents
+        tangents = features.tangents
         if model.covariates.size:
             # Losses are quadratic, so what a covariate does to the mean profile has to go first.
             per_scan = (model.averaging.T > 0) @ model.covariates
@@ -49,11 +49,12 @@ class DcnnStatistic:
             tangents = residualize(basis, tangents)
         inputs = (torch.from_numpy(array).to(self._device) for array in (tangents, measured))
         fit = FITS[settings.model]
-        self._fit = fit(description.manifold, *inputs, steps=settings.steps, start=start)
+        self._fit = fit(features.manifold, *inputs, steps=settings.steps, start=start)
         influences = model.average(self._fit.influences().cpu().numpy())
         self._influences = model.responses(principal_coordinates(influences)[:, None])
 
     def __call__(self, contrasts: Array) -> Array:
+        """Return the statistic for each of the contrasts (permutations, columns, units)."""
         if self._settings.method == "linear":
             return self._influences.scores(contrasts)[:, 0]
         return self._refit(self._model.memberships(contrasts))
@@ -71,10 +72,10 @@ class DcnnStatistic:
         return spread / (variance + 1e-14 * energy.mean())
 
     def seconds_per_refit(self) -> float:
-        """The time that one relabelling will take, from a few trial steps."""
+        """Estimate the time that one permutation will take, from a few trial steps."""
         groups, units = len(self._model.shares), len(self._model.blocks)
-        relabellings = max(1, self._fit.models_per_pass // groups)
+        permutations = max(1, self._fit.models_per_pass // groups)
         steps = 5 if self._fit.collapsed else 1
         began = time.perf_counter()
-        self._fine_tune(np.full((relabellings, groups, units), 1 / units), steps)
-        return (time.perf_counter() - began) * self._settings.steps / steps / relabellings
+        self._fine_tune(np.full((permutations, groups, units), 1 / units), steps)
+        return (time.perf_counter() - began) * self._settings.steps / steps / permutations

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dmri_dcnn.diffusion.scalars import Array
+from dmri_dcnn.kinds.base import DataKind
 from dmri_dcnn.stats.design import Design
 
 ALPHA = 0.05
@@ -49,7 +50,7 @@ class Analysis:
     record, stages
         The sidecars of the results and of the sequences.
     source, kind
-        The study's kind of input, and what the nodes hold: ``tensor``, ``odf`` or ``scalar``.
+        The study's kind of input, and what the nodes hold.
     flags
         Columns ``scan``, ``bundle`` (missing for a whole scan), ``kind`` and ``detail``.
     unadjusted
@@ -61,7 +62,7 @@ class Analysis:
     record: Mapping[str, Any]
     stages: Mapping[str, Any]
     source: str
-    kind: str
+    kind: DataKind
     pvalues: pd.DataFrame
     nodes: pd.DataFrame
     subjects: pd.DataFrame

@@ -5,6 +5,7 @@ import textwrap
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from matplotlib import style
 from matplotlib.artist import Artist
@@ -55,6 +56,11 @@ class Picture:
     caption: str
     png: bytes
     pdf: bytes
+
+    def save(self, stem: Path) -> None:
+        """Write the figure as ``stem`` with the suffixes .png and .pdf."""
+        Path(f"{stem}.png").write_bytes(self.png)
+        Path(f"{stem}.pdf").write_bytes(self.pdf)
 
 
 def line_style(index: int) -> dict:

@@ -14,10 +14,6 @@ _ODF_FITS = {
     "csa": "the constant-solid-angle model (Aganj et al., 2010)",
     "shore": "the SHORE model (Merlet and Deriche, 2013)",
 }
-_METRICS = {
-    "affine-invariant": "the affine-invariant metric (Pennec et al., 2006)",
-    "log-euclidean": "the log-Euclidean metric (Arsigny et al., 2006)",
-}
 _NETWORKS = {
     "dcnn": "a dilated convolutional network for manifold-valued sequences (Zhen et al., 2019)",
     "spd-sru": "a statistical recurrent unit for positive definite matrices (Chakraborty et al., "
@@ -29,16 +25,12 @@ _TECHNICAL = {
 }
 
 
-def _is_diagonal(analysis: Analysis) -> bool:
-    return analysis.kind == "tensor" and not analysis.lengths
-
-
 def _fitting(analysis: Analysis) -> Iterator[str]:
     fit, quality = analysis.stages["fit"], analysis.stages["quality"]
     scans = [quality[scan] for scan in analysis.included["participant_id"].unique()]
     fitted = [qc for qc in scans if qc["shells"]]
     protocols = " or ".join(f"({name})" for name in sorted({qc["protocol"] for qc in fitted}))
-    if analysis.kind == "odf":
+    if analysis.stages["odf_order"]:
         yield (
             f"Orientation distribution functions (ODFs) were fitted with {_ODF_FITS[fit['name']]} "
             f"of order {fit['order']}, using DIPY (Garyfallidis et al., 2014), to the b = 0 "
@@ -56,23 +48,15 @@ def _fitting(analysis: Analysis) -> Iterator[str]:
 def _sampling(analysis: Analysis) -> Iterator[str]:
     nodes = span(analysis.nodes["bundle"].value_counts())
     if analysis.source == "profiles":
-        held = "FA" if analysis.kind == "scalar" else "a whole diffusion tensor"
-        if _is_diagonal(analysis):
-            held = "a diagonal tensor, such as diag(AD, RD, RD), without its orientation"
+        held = analysis.kind.point_in_words
         yield f"Tract profiles of {nodes} nodes were read from tables, each node holding {held}."
         return
     if analysis.source == "tracula":
         yield "Bundles were reconstructed with TRACULA (Yendiki et al., 2011)."
     yield from _fitting(analysis)
-    mean = (
-        "the weighted Fréchet mean of the square-root ODFs on 724 directions (negative values set "
-        "to zero)"
-        if analysis.kind == "odf"
-        else "the weighted arithmetic mean of the tensors"
-    )
     yield (
         f"Each bundle was sampled at {nodes} equally spaced nodes along its centre line, taking "
-        f"{mean} where its streamlines cross each node's plane."
+        f"{analysis.kind.mean_in_words} where its streamlines cross each node's plane."
     )
     yield (
         "Each scan was rotated into a common frame, found by generalised Procrustes analysis of "
@@ -130,15 +114,7 @@ def _question(analysis: Analysis) -> Iterator[str]:
 def _statistics(analysis: Analysis) -> Iterator[str]:
     options = analysis.options
     network = options["model"].upper()
-    if _is_diagonal(analysis):
-        geometry = f"{_METRICS['log-euclidean']}, which for them equals the affine-invariant one"
-        yield f"The diagonal tensors were compared with {geometry}."
-    elif analysis.kind == "tensor":
-        yield f"Tensors were compared with {_METRICS[options['geometry']]}."
-    elif analysis.kind == "odf":
-        yield "Square-root ODFs were compared as points on the unit sphere."
-    else:
-        yield "FA was compared on a Euclidean scale."
+    yield analysis.kind.geometry_in_words(options["geometry"])
     if options["test"] != "profile":
         groups = (
             "each group"
@@ -158,15 +134,14 @@ def _statistics(analysis: Analysis) -> Iterator[str]:
             f"was the studentised squared distance between the fine-tuned weights."
         )
     if options["test"] != "dcnn":
-        changes = {"tensor": "diffusivity, direction and planarity", "odf": "GFA and ODF shape"}
-        change = "diffusivity" if _is_diagonal(analysis) else changes.get(analysis.kind, "FA")
+        change = analysis.kind.changes_in_words
         yield (
             f"For the profile test, deviations from the template in {change} were averaged over "
             f"windows of several widths, with and without whitening along the bundle and with "
             f"outlying subjects down-weighted; heteroscedasticity-robust scores were then pooled "
             f"over the windows."
         )
-        if analysis.kind == "tensor" and not _is_diagonal(analysis):
+        if analysis.kind.has_direction:
             yield (
                 "Diffusivity and planarity were measured along both the template's and the "
                 "subject's axes, and each window counted by the weaker of the two scores."

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from dmri_dcnn.diffusion.outliers import TURNED
+from dmri_dcnn.diffusion.sequences import TURNED
 from dmri_dcnn.report.analysis import ALPHA, Analysis
 from dmri_dcnn.report.wording import interval, number
 

@@ -1,8 +1,22 @@
 """Where networks are fitted."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from dmri_dcnn.errors import InputError
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Set torch's number of threads for the block."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def resolve_device(name: str) -> torch.device:

@@ -10,28 +10,30 @@ import numpy as np
 import pandas as pd
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.store.evaluations import write_evaluation
-from dmri_dcnn.io.store.models import Arrays
-from dmri_dcnn.io.store.provenance import fingerprints, key_of
-from dmri_dcnn.io.store.study import Study
+from dmri_dcnn.io.formats.tables import write_table
+from dmri_dcnn.io.store.groups import Arrays
+from dmri_dcnn.io.store.ownership import require_ours
+from dmri_dcnn.io.store.sidecars import Json, Sidecar
 from dmri_dcnn.listing import listing
 from dmri_dcnn.pipelines.classify import performance
-from dmri_dcnn.pipelines.classify.datasets import Source, open_source
-from dmri_dcnn.pipelines.classify.fold import Learner
+from dmri_dcnn.pipelines.classify.dataset import Dataset
+from dmri_dcnn.pipelines.classify.fold import Fold
 from dmri_dcnn.pipelines.classify.held_out import (
     MAJORITY,
     SITE_ONLY,
     baseline_predictions,
     network_predictions,
+    open_dataset,
 )
-from dmri_dcnn.pipelines.classify.labels import NO_SITE, Task, make_task
-from dmri_dcnn.pipelines.study.naming import results_folder
+from dmri_dcnn.pipelines.classify.labels import NO_SITE, Labels, read_labels
+from dmri_dcnn.pipelines.execution.job import Job
+from dmri_dcnn.pipelines.study.workspace import Workspace
 from dmri_dcnn.report.performance import confusion_matrices, contribution_bars, roc_curves
 from dmri_dcnn.settings import SCAN_MODELS, SplitSettings, Target, TrainSettings
 from dmri_dcnn.stats import splits
 from dmri_dcnn.stats.metrics import Round
 from dmri_dcnn.stats.splits import Split
-from dmri_dcnn.training.devices import resolve_device
+from dmri_dcnn.training.devices import resolve_device, workers_for
 
 _HOLD_OUTS = 5
 _LEAST_WITHIN_SITES = 0.2
@@ -39,7 +41,18 @@ _LEAST_WITHIN_SITES = 0.2
 log = logging.getLogger(__name__)
 
 
-def plan(task: Task, settings: SplitSettings, seed: int) -> list[list[Split]]:
+class EvaluationRecord(Sidecar):
+    """How an evaluation was run, who was left out, and the figures' captions."""
+
+    seed: int
+    levels: list[str]
+    preparation: Json
+    data_key: str
+    left_out: dict[str, str]
+    captions: dict[str, str]
+
+
+def plan(task: Labels, settings: SplitSettings, seed: int) -> list[list[Split]]:
     """The splits of each round. More repeats leave the earlier rounds as they are."""
     if settings.scheme == "site" and len(task.site_names) < 2:
         raise InputError("--scheme site needs a column of two or more sites. Name it with --site.")
@@ -70,7 +83,7 @@ def plan(task: Task, settings: SplitSettings, seed: int) -> list[list[Split]]:
     return rounds
 
 
-def _shuffled(task: Task, seed: int) -> Task:
+def _shuffled(task: Labels, seed: int) -> Labels:
     if splits.share_within_sites(task.labels, task.sites) < _LEAST_WITHIN_SITES:
         raise InputError(
             f"'{task.target.site}' all but determines '{task.target.group}', so shuffling within "
@@ -95,7 +108,7 @@ def _by_bundle(found: Sequence[tuple[Arrays, list[str]]]) -> tuple[list[str], li
     return bundles, placed
 
 
-def _warn_of_sites(task: Task, metrics: pd.DataFrame) -> None:
+def _warn_of_sites(task: Labels, metrics: pd.DataFrame) -> None:
     for row in metrics[(metrics["model"] == SITE_ONLY) & (metrics["auc_low"] > 0.5)].itertuples():
         log.warning(
             "'%s' alone predicts '%s' with an AUC of %.2f, so a network may be recognising the "
@@ -107,7 +120,7 @@ def _warn_of_sites(task: Task, metrics: pd.DataFrame) -> None:
 
 
 def evaluate(
-    study: Study,
+    study: Workspace,
     target: Target,
     models: Sequence[str],
     settings: TrainSettings,
@@ -115,27 +128,32 @@ def evaluate(
     *,
     out: Path | None,
     device: str,
-    jobs: int | None,
     force: bool = False,
-) -> tuple[pd.DataFrame, Source]:
+) -> tuple[pd.DataFrame, Dataset]:
     """All ``models`` read the same data, and get the same splits. Returns the table of metrics."""
     resolve_device(device)
-    source = open_source(study, settings, jobs)
-    task = make_task(study, source, target)
+    dataset = open_dataset(study, settings)
+    task = read_labels(dataset, target)
+    name = "ablation" if tuple(models) == SCAN_MODELS else "+".join(models)
+    words = [task.target.group, name, *(f"{k}-{value}" for k, value in dataset.preparation.items())]
+    out = out or study.results_folder(words, [target, settings, scheme], skip=("group", "model"))
+    require_ours(sidecar := out / "metrics.json", ("metrics.tsv", "predictions.tsv"))
     if scheme.shuffle_labels:
         task = _shuffled(task, settings.seed)
     planned = plan(task, scheme, settings.seed)
-    learners = [
-        Learner(source, task, replace(settings, model=model, seed=seed), split, device)
+    folds = [
+        Fold(dataset, task, replace(settings, model=model, seed=seed), split, device)
         for model in models
         for seed, own in enumerate(planned, settings.seed)
         for split in own
     ]
-    found = network_predictions(study, learners, jobs, force=force)
+    executor = replace(study.executor, jobs=workers_for(device, study.executor.jobs))
+    found = network_predictions(folds, study.work_folder("folds", out), executor, force)
+    executor.stop_if_shard()
     every = list(chain(*planned))
     by_model = {name: found[k * len(every) :][: len(every)] for k, name in enumerate(models)}
     predicted = {name: [one["probabilities"] for one, _ in own] for name, own in by_model.items()}
-    predicted |= baseline_predictions(study, source, task, every, jobs)
+    predicted |= baseline_predictions(study, dataset, task, every)
     tested = _by_round(planned, [split.test for split in every])
     rounds = {
         name: list(map(Round, tested, _by_round(planned, own))) for name, own in predicted.items()
@@ -163,23 +181,23 @@ def evaluate(
         shares = (f"{row.bundle} ({row.share:.0%})" for row in leading.itertuples())
         log.info("The largest contributions to %s: %s.", models[0], ", ".join(shares))
 
-    name = "ablation" if tuple(models) == SCAN_MODELS else "+".join(models)
+    def write(draft: Path) -> EvaluationRecord:
+        for name, table in tables.items():
+            write_table(draft / f"{name}.tsv", table)
+        for picture in pictures:
+            picture.save(draft / picture.name)
+        return {
+            "seed": settings.seed,
+            "levels": task.levels,
+            "preparation": dataset.preparation,
+            "data_key": dataset.key,
+            "left_out": task.left_out,
+            "captions": {picture.name: picture.caption for picture in pictures},
+        }
+
     chosen = asdict(task.target) | asdict(settings) | asdict(scheme) | {"model": list(models)}
-    words = [task.target.group, name, *(f"{key}-{own}" for key, own in source.preparation.items())]
-    out = out or results_folder(study, words, [target, settings, scheme], skip=("group", "model"))
-    write_evaluation(
-        out,
-        tables,
-        {f"{one.name}.{kind}": getattr(one, kind) for one in pictures for kind in ("png", "pdf")},
-        chosen,
-        fingerprints({"participants": study.participants}),
-        seed=settings.seed,
-        levels=task.levels,
-        preparation=source.preparation,
-        data_key=key_of(source.key),
-        left_out=task.left_out,
-        captions={one.name: one.caption for one in pictures},
-    )
+    content = dataset.key, tables, task.left_out
+    Job("presentation", sidecar, chosen, dataset.inputs, write, content, (sidecar,)).result()
     _warn_of_sites(task, tables["metrics"])
     log.info("Results are in %s.", out)
-    return tables["metrics"], source
+    return tables["metrics"], dataset

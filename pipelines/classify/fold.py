@@ -3,17 +3,21 @@
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from dmri_dcnn.io.store.models import Arrays, read_groups, write_groups
-from dmri_dcnn.io.store.provenance import key_of
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.store.atomic import new_file
+from dmri_dcnn.io.store.groups import Arrays, read_groups, write_groups
+from dmri_dcnn.io.store.sidecars import key_of
 from dmri_dcnn.models.classifier import Classifier
-from dmri_dcnn.pipelines.classify.datasets import Inputs, Source, build_network
-from dmri_dcnn.pipelines.classify.labels import Task
+from dmri_dcnn.pipelines.classify.dataset import Dataset, Preprocessing, build_network
+from dmri_dcnn.pipelines.classify.labels import Labels
+from dmri_dcnn.pipelines.execution.job import REVISIONS
 from dmri_dcnn.settings import TrainSettings
 from dmri_dcnn.stats.design import Indices
 from dmri_dcnn.stats.splits import Split, hold_out
@@ -21,7 +25,7 @@ from dmri_dcnn.training.classify import State, fit
 from dmri_dcnn.training.devices import resolve_device
 from dmri_dcnn.training.examples import Examples
 
-CHECKPOINT = "checkpoint.safetensors"
+CHECKPOINT = ".checkpoint.safetensors"
 SECONDS_BETWEEN_CHECKPOINTS = 5.0
 
 log = logging.getLogger(__name__)
@@ -40,35 +44,26 @@ class Trained:
     """``examples`` are all of the task's scans; ``validation`` the rows that chose the epoch."""
 
     network: Classifier
-    inputs: Inputs
+    preprocessing: Preprocessing
     examples: Examples
     validation: Indices
     history: np.ndarray
 
 
 @dataclass(frozen=True)
-class Learner:
-    source: Source
-    task: Task
+class Fold:
+    dataset: Dataset
+    task: Labels
     settings: TrainSettings
     split: Split
     device: str
 
     @property
     def key(self) -> str:
-        """Equal for two learners exactly if they would learn the same."""
-        task = self.task
-        return key_of(
-            self.source.key,
-            asdict(self.settings),
-            task.scans,
-            task.levels,
-            task.person_of.to_dict(),
-            *(
-                own.tolist()
-                for own in (task.labels, task.people, self.split.train, self.split.test)
-            ),
-        )
+        """Equal for two folds exactly if they would learn the same."""
+        task, revision = self.task, REVISIONS["training"]
+        who = task.scans, task.levels, task.labels, task.people, task.person_of
+        return key_of(self.dataset.key, self.settings, who, self.split, revision)
 
     def validation_split(self) -> Split:
         """Within the training set."""
@@ -84,14 +79,16 @@ class Learner:
         stops_early = settings.validation and not settings.reads_bundles
         inner = self.validation_split() if stops_early else Split(self.split.train, np.arange(0))
         held_out = task.of_same_people(np.concatenate([self.split.test, inner.test]))
-        inputs = self.source.for_training(task.named(inner.train), held_out)
-        examples = inputs.examples(task.scans, task.labels, settings)
+        learned = self.dataset.learn(task.named(inner.train), held_out)
+        examples = self.dataset.examples(learned, task.scans, task.labels, settings)
         examples = replace(examples, device=resolve_device(self.device))
-        network = build_network(settings, inputs.preprocessing, len(task.levels))
+        network = build_network(settings, learned, len(task.levels))
         wanted = {name: getattr(settings, name) for name in ("epochs", "batch_size", "rate")}
         recipe = replace(network.recipe, **{name: own for name, own in wanted.items() if own})
 
-        earlier = read_groups(folder / CHECKPOINT).get(key)
+        earlier = None
+        with suppress(OSError, InputError):
+            earlier = read_groups(folder / CHECKPOINT).get(key)
         if earlier:
             log.info("Resuming after epoch %d.", len(earlier["history"]))
         saved = time.monotonic()
@@ -99,7 +96,8 @@ class Learner:
         def after_epoch(done: int, state: Callable[[], State]) -> None:
             nonlocal saved
             if time.monotonic() - saved >= SECONDS_BETWEEN_CHECKPOINTS:
-                write_groups(folder / CHECKPOINT, {key: as_arrays(state())})
+                with new_file(folder / CHECKPOINT) as draft:
+                    write_groups(draft, {key: as_arrays(state())})
                 saved = time.monotonic()
             if progress:
                 progress(done, recipe.epochs)
@@ -114,4 +112,4 @@ class Learner:
             resume=as_state(earlier) if earlier else None,
             after_epoch=after_epoch,
         )
-        return Trained(network, inputs, examples, inner.test, history)
+        return Trained(network, learned, examples, inner.test, history)

@@ -8,9 +8,8 @@ import pandas as pd
 
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.formats.tables import find_column
-from dmri_dcnn.io.store.study import Study
-from dmri_dcnn.pipelines.classify.datasets import Source
-from dmri_dcnn.pipelines.study.cohort import spelled_as_in_table, warn_of_left_out
+from dmri_dcnn.pipelines.classify.dataset import Dataset
+from dmri_dcnn.pipelines.study.cohort import warn_of_left_out
 from dmri_dcnn.settings import Target
 from dmri_dcnn.stats.columns import SITE, as_levels, sorted_levels
 from dmri_dcnn.stats.design import DesignSpec, Indices, chosen_levels, complete_rows
@@ -22,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Task:
+class Labels:
     """``labels``, ``people`` and ``sites`` have one number per scan.
 
     Without a site column, ``site_names`` is empty and everyone is at site 0. ``person_of`` is by
@@ -57,14 +56,12 @@ def _site_column(table: pd.DataFrame, group: str) -> str | None:
     return min(varying, key=lambda name: "site" not in name.lower(), default=None)
 
 
-def make_task(study: Study, source: Source, target: Target) -> Task:
+def read_labels(dataset: Dataset, target: Target) -> Labels:
     """Says who is left out, and why."""
-    cohort = source.cohort
-    spec = spelled_as_in_table(
-        study, cohort, DesignSpec(target.group, target.levels, person=target.person)
-    )
+    cohort = dataset.cohort
+    spec = cohort.spelled(DesignSpec(target.group, target.levels, person=target.person))
     group, table = spec.group, cohort.participants.table.loc[[s.id for s in cohort.scans]]
-    has_data = table.index.isin(source.scans)
+    has_data = table.index.isin(dataset.scans)
     left_out = cohort.left_out | dict.fromkeys(table.index[~has_data], "no usable data")
     table, incomplete = complete_rows(table[has_data], spec)
     spelled = as_levels(table[group])
@@ -85,8 +82,8 @@ def make_task(study: Study, source: Source, target: Target) -> Task:
                 f"needs at least {_FEWEST_PEOPLE}. Choose other levels with --levels; a quantity "
                 f"cannot be classified."
             )
-    site = target.site or source.preparation.get("harmonized") or _site_column(table, group)
-    site = find_column(site, table, study.participants) if site and site != "none" else None
+    site = target.site or dataset.preparation.get("harmonized") or _site_column(table, group)
+    site = find_column(site, table, cohort.participants.source) if site and site != "none" else None
     if site and not target.site:
         log.info("Sites are read from column '%s'; --site names another, or none.", site)
     places = as_levels(table[site].dropna()).reindex(table.index).fillna(NO_SITE) if site else None
@@ -99,6 +96,6 @@ def make_task(study: Study, source: Source, target: Target) -> Task:
     if len(people[1]) < len(table):
         log.info("The scans are of %d people, each kept to one side of a split.", len(people[1]))
     target = Target(group, target.levels, spec.person, site)
-    return Task(
+    return Labels(
         target, list(table.index), levels, labels, people[0], sites, site_names, left_out, person_of
     )

@@ -12,17 +12,18 @@ from dmri_dcnn.diffusion.alignment import align
 from dmri_dcnn.diffusion.protocols import same_shells
 from dmri_dcnn.diffusion.sequences import BundleSequences
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.inference.embedding import Embedding, contents
+from dmri_dcnn.inference.embedding import Embedding
 from dmri_dcnn.io.store.footprints import read_centres
-from dmri_dcnn.io.store.provenance import Record, key_of
-from dmri_dcnn.io.store.study import Study
+from dmri_dcnn.io.store.sidecars import Json, key_of
+from dmri_dcnn.kinds import kind_of
 from dmri_dcnn.listing import listing, log_failures
-from dmri_dcnn.pipelines.classify.bundle_dataset import LINE, BundleSource
-from dmri_dcnn.pipelines.execution.environment import one_thread_each
-from dmri_dcnn.pipelines.sequences.prepare import prepare, update_fits, working_on
+from dmri_dcnn.pipelines.classify.bundle_dataset import LINE
+from dmri_dcnn.pipelines.execution.workers import one_thread_each
+from dmri_dcnn.pipelines.sequences.current import current_sequences
+from dmri_dcnn.pipelines.sequences.fit import FitRecord, fit_study
 from dmri_dcnn.pipelines.sequences.sample import Sampler
 from dmri_dcnn.pipelines.sequences.trace import footprints_file, trace_study
-from dmri_dcnn.pipelines.study.cohort import open_cohort
+from dmri_dcnn.pipelines.study.workspace import Workspace
 
 _CLEARLY_CLOSER = 0.6
 
@@ -54,14 +55,14 @@ def _turned(bundle: BundleSequences, count: int) -> BundleSequences:
     return replace(bundle, nodes=count - 1 - bundle.nodes[::-1], points=bundle.points[:, ::-1])
 
 
-def _from_tables(study: Study, embedding: Embedding, jobs: int | None) -> NewBundles:
-    prepared = prepare(study, "tensor", jobs)
-    source = BundleSource(prepared, _shared_bundles(embedding, prepared.cohort.bundles))
-    expected, counts = embedding.description["contents"], prepared.record["table_nodes"]
-    for bundle in source:
-        if contents(bundle) != expected:
+def _from_tables(study: Workspace, embedding: Embedding) -> NewBundles:
+    sequences = current_sequences(study, "tensor")
+    sequences = sequences.only(_shared_bundles(embedding, sequences.members))
+    expected, counts = embedding.description["contents"], sequences.record["table_nodes"]
+    for bundle in sequences:
+        if (label := kind_of(bundle).label) != expected:
             raise InputError(
-                f"The model was trained on {expected}, but {bundle.name} holds {contents(bundle)}."
+                f"The model was trained on {expected}, but {bundle.name} holds {label}."
             )
         ours, theirs = counts[bundle.name], embedding.description["table_nodes"][bundle.name]
         if ours != theirs:
@@ -69,9 +70,9 @@ def _from_tables(study: Study, embedding: Embedding, jobs: int | None) -> NewBun
                 f"{bundle.name} has {ours} nodes, but the model's had {theirs}. Make the profiles "
                 f"as the training set's were made, with a row for every node."
             )
-    scans = [scan.id for scan in prepared.cohort.scans]
-    inputs = embedding.examples(source, scans)
-    turned = embedding.examples((_turned(own, counts[own.name]) for own in source), scans)
+    scans = [scan.id for scan in sequences.cohort.scans]
+    inputs = embedding.examples(sequences, scans)
+    turned = embedding.examples((_turned(own, counts[own.name]) for own in sequences), scans)
     # By bundle, the distance of the new scans' mean from the template.
     forwards, backwards = (own.nanmean(0).norm(dim=(1, 2)) for own in (inputs, turned))
     for name in compress(embedding.bundles, backwards < _CLEARLY_CLOSER * forwards):
@@ -82,7 +83,7 @@ def _from_tables(study: Study, embedding: Embedding, jobs: int | None) -> NewBun
     return NewBundles(scans, inputs, {})
 
 
-def _unlike_training(fit: Record, frame: Record) -> str | None:
+def _unlike_training(fit: FitRecord, frame: Json) -> str | None:
     """Diffusivities and the sharpness of ODFs both depend on b."""
     shells, known = fit.get("shells_used"), [own for own in frame["shells"] if own]
     if shells and known and not any(same_shells(shells, own) for own in known):
@@ -102,40 +103,40 @@ def _unlike_training(fit: Record, frame: Record) -> str | None:
 def _without_gaps(bundles: Iterable[BundleSequences]) -> Iterator[BundleSequences]:
     """Each bundle in parts whose scans lack the same nodes, so that no scan fills another's."""
     for bundle in (own for own in bundles if own.scans):
-        measured = np.isfinite(bundle.points).reshape(*bundle.points.shape[:2], -1).all(2)
+        measured = bundle.finite
         for kept in np.unique(measured, axis=0):
             part = bundle.select(np.flatnonzero((measured == kept).all(1)))
             yield replace(part, nodes=part.nodes[kept], points=part.points[:, kept], fa=None)
 
 
-def _from_scans(study: Study, data: str, embedding: Embedding, jobs: int | None) -> NewBundles:
+def _from_scans(study: Workspace, data: str, embedding: Embedding) -> NewBundles:
     """Each scan is turned into the training cohort's frame, and sampled at its nodes."""
-    cohort, frame = open_cohort(study), embedding.description["frame"]
+    cohort, frame = study.cohort, embedding.description["frame"]
     names = _shared_bundles(embedding, cohort.bundles)
     lines = {name: embedding.arrays[LINE + name] for name in frame["nodes"]}
-    with one_thread_each(), working_on(study, data):
-        fitted = update_fits(study, cohort, data, jobs)
-        fits = fitted.records.items()
+    with one_thread_each(), study.working_on(data):
+        fitted = fit_study(study, data)
+        fits = fitted.results.items()
         unlike = {scan: reason for scan, fit in fits if (reason := _unlike_training(fit, frame))}
         log_failures(unlike)
         failures = fitted.failures | unlike
-        traced = trace_study(study, [own for own in cohort.scans if own.id not in failures], jobs)
+        traced = trace_study(study, [own for own in cohort.scans if own.id not in failures])
         log_failures(traced.failures)
         centres = {}
-        for scan in traced.records:
+        for scan in traced.results:
             own = read_centres(footprints_file(study, scan))
             if own.keys() & {*names}:
                 centres[scan] = {name: line for name, line in own.items() if name in lines}
         nodes = {name: frame["nodes"][name] for name in names}
         stage = f"predictions/{key_of(data, nodes, lines[names[0]].tolist())[:12]}"
         sampler = Sampler(study, data, stage, nodes)
-        sampled = sampler.run(align(centres, lines)[0], jobs) if centres else {}
+        sampled = sampler.run(align(centres, lines)[0]) if centres else {}
         scans = [scan.id for scan in cohort.scans]
         bundles = _without_gaps(sampler.read(name, sampled) for name in names)
         return NewBundles(scans, embedding.examples(bundles, scans), failures | traced.failures)
 
 
-def bundles_for(study: Study, data: str, embedding: Embedding, jobs: int | None) -> NewBundles:
+def bundles_for(study: Workspace, data: str, embedding: Embedding) -> NewBundles:
     """Raises `InputError` unless the study's nodes can be made to mean what the model's do."""
     from_tables = embedding.description["frame"] is None
     if from_tables != (study.kind == "profiles"):
@@ -145,11 +146,5 @@ def bundles_for(study: Study, data: str, embedding: Embedding, jobs: int | None)
             f"and axes may differ. Make both studies from the same kind of input."
         )
     if from_tables:
-        return _from_tables(study, embedding, jobs)
-    return _from_scans(study, data, embedding, jobs)
-
-
-def strangeness(embedding: Embedding, examples: torch.Tensor) -> np.ndarray:
-    """Distances (scans, bundles) from the template, over the training scans'; NaN if absent."""
-    spreads = [embedding.arrays[f"{number}.spread"] for number in range(len(embedding.bundles))]
-    return examples.norm(dim=-1).mean(-1).numpy() / spreads
+        return _from_tables(study, embedding)
+    return _from_scans(study, data, embedding)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from dmri_dcnn.pipelines.classify.labels import Task
+from dmri_dcnn.pipelines.classify.labels import Labels
 from dmri_dcnn.stats.metrics import METRICS, Round, confusion, decisions, round_scores, summarise
 
 Rounds = Mapping[str, Sequence[Round]]
@@ -22,7 +22,7 @@ def probability_table(levels: Sequence[str], probabilities: np.ndarray) -> pd.Da
     return table
 
 
-def metrics_table(task: Task, rounds: Rounds, reciprocity: float = 0) -> pd.DataFrame:
+def metrics_table(task: Labels, rounds: Rounds, reciprocity: float = 0) -> pd.DataFrame:
     rows = [
         {
             "model": model,
@@ -50,7 +50,7 @@ def as_text(metrics: pd.DataFrame) -> str:
     return metrics[["model"]].assign(**cells).to_string(index=False)
 
 
-def predictions_table(task: Task, rounds: Rounds) -> pd.DataFrame:
+def predictions_table(task: Labels, rounds: Rounds) -> pd.DataFrame:
     return pd.concat(
         pd.DataFrame(
             {
@@ -65,7 +65,7 @@ def predictions_table(task: Task, rounds: Rounds) -> pd.DataFrame:
     )
 
 
-def confusion_table(task: Task, rounds: Rounds) -> pd.DataFrame:
+def confusion_table(task: Labels, rounds: Rounds) -> pd.DataFrame:
     return pd.DataFrame(
         [
             (model, task.levels[true], task.levels[predicted], scans)
@@ -76,7 +76,7 @@ def confusion_table(task: Task, rounds: Rounds) -> pd.DataFrame:
     )
 
 
-def sites_table(task: Task, rounds: Rounds) -> pd.DataFrame:
+def sites_table(task: Labels, rounds: Rounds) -> pd.DataFrame:
     """The share of each level's scans that were classified rightly, at each site."""
     tested = pd.concat(
         pd.DataFrame(
@@ -96,7 +96,7 @@ def sites_table(task: Task, rounds: Rounds) -> pd.DataFrame:
 
 
 def contributions_table(
-    task: Task, bundles: Sequence[str], rounds: Sequence[Round], parts: Sequence[np.ndarray]
+    task: Labels, bundles: Sequence[str], rounds: Sequence[Round], parts: Sequence[np.ndarray]
 ) -> pd.DataFrame:
     """``parts`` are each round's centred logits by bundle, shape (scans, bundles, classes).
 

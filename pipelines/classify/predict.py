@@ -9,28 +9,27 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.inference.embedding import Embedding
 from dmri_dcnn.io.formats.dwi import DwiFiles
 from dmri_dcnn.io.formats.tables import find_column, write_table
-from dmri_dcnn.io.store.models import DESCRIPTION, Arrays, read_model
-from dmri_dcnn.io.store.ownership import new_outputs
-from dmri_dcnn.io.store.provenance import Record, fingerprints, key_of
-from dmri_dcnn.io.store.study import Study
+from dmri_dcnn.io.store.models import DESCRIPTION, ModelRecord, read_model
+from dmri_dcnn.io.store.options import recall
+from dmri_dcnn.io.store.sidecars import Sidecar, key_of
 from dmri_dcnn.listing import listing, log_failures
 from dmri_dcnn.models.classifier import Classifier
 from dmri_dcnn.pipelines.classify.bundle_dataset import as_examples
-from dmri_dcnn.pipelines.classify.datasets import build_network
+from dmri_dcnn.pipelines.classify.dataset import Preprocessing, build_network
 from dmri_dcnn.pipelines.classify.fold import as_state
 from dmri_dcnn.pipelines.classify.held_out import outputs
-from dmri_dcnn.pipelines.classify.new_bundles import bundles_for, strangeness
+from dmri_dcnn.pipelines.classify.new_bundles import bundles_for
 from dmri_dcnn.pipelines.classify.performance import probability_table
-from dmri_dcnn.pipelines.execution.job import Job, run_stage
-from dmri_dcnn.pipelines.study.cohort import open_cohort
-from dmri_dcnn.pipelines.study.remembered import recall
+from dmri_dcnn.pipelines.execution.job import RECORD, Job
+from dmri_dcnn.pipelines.study.workspace import Workspace
 from dmri_dcnn.settings import ResampleSettings, TrainSettings
-from dmri_dcnn.training.devices import resolve_device, workers_for
+from dmri_dcnn.training.devices import resolve_device, torch_threads, workers_for
 from dmri_dcnn.training.examples import Examples
 
 log = logging.getLogger(__name__)
@@ -38,9 +37,9 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Model:
-    record: Record
+    record: ModelRecord
     settings: TrainSettings
-    preprocessing: tuple[Record, Arrays]
+    preprocessing: Preprocessing
     network: Classifier
 
 
@@ -62,6 +61,13 @@ class Predictions:
     contributions: pd.DataFrame | None = None
 
 
+class PredictionRecord(Sidecar, total=False):
+    """One scan's ``probabilities``, or the ``failures`` that go with a table of predictions."""
+
+    probabilities: list[float]
+    failures: dict[str, str]
+
+
 def load_model(path: Path) -> Model:
     record, arrays = read_model(path)
     try:
@@ -76,18 +82,16 @@ def load_model(path: Path) -> Model:
     return Model(record, settings, preprocessing, network)
 
 
-def _table(model: Model, scans: list[str], found: Mapping[str, np.ndarray]) -> pd.DataFrame:
+def _table(model: Model, scans: list[str], found: Mapping[str, ArrayLike]) -> pd.DataFrame:
     levels = model.record["levels"]
     rows = np.array([found.get(scan, np.full(len(levels), np.nan)) for scan in scans])
     return pd.DataFrame({"participant_id": scans}).join(probability_table(levels, rows))
 
 
 def _classify_scan(model: Model, scan: NewScan, device: str) -> np.ndarray:
-    from dmri_dcnn.pipelines.raw_scans.signals import (
-        preprocess_new,  # DIPY's registration is slow to import
-    )
+    from dmri_dcnn.pipelines.classify.scan_dataset import preprocess_new  # DIPY is slow to load
 
-    signal = preprocess_new(*model.preprocessing, scan.files, scan.site, scan.transform)
+    signal = preprocess_new(model.preprocessing, scan.files, scan.site, scan.transform)
     examples = Examples.in_memory(torch.from_numpy(signal[None]).to(resolve_device(device)), [0])
     return outputs(model.network.to(examples.device), examples)["probabilities"][0]
 
@@ -101,64 +105,67 @@ def predict_scan(model: Model, scan: NewScan, name: str, device: str) -> Predict
     return Predictions(_table(model, [name], {name: _classify_scan(model, scan, device)}), {})
 
 
-def _scan_job(model: Model, scan: NewScan | None, device: str, _out: Path) -> Record:
+@torch_threads(1)
+def _scan_job(model: Model, scan: NewScan | None, device: str, _out: Path) -> PredictionRecord:
     if scan is None:
         raise InputError("The model reads raw scans, and this one has no dwi.")
-    torch.set_num_threads(1)
     return {"probabilities": _classify_scan(model, scan, device).tolist()}
 
 
-def _given_transforms(model: Model, study: Study, jobs: int | None) -> dict[str, Path]:
+def _given_transforms(model: Model, study: Workspace) -> dict[str, Path]:
     """The study's own registrations, if they lead to the model's template."""
-    from dmri_dcnn.pipelines.raw_scans.resample_study import STAGE, transform_of, update_resampling
+    from dmri_dcnn.pipelines.raw_scans.resample_study import STAGE, resample_study, transform_of
 
     settings = recall(study, STAGE, ResampleSettings)
     if not (settings and settings.transform):
         return {}
-    resampled, (description, arrays) = update_resampling(study, jobs), model.preprocessing
+    resampled, (description, arrays) = resample_study(study), model.preprocessing
     same = key_of(resampled.space.description) == key_of(description["space"])
     if not (same and np.array_equal(resampled.space.template.values, arrays["template"])):
         return {}
-    return {scan: transform_of(study, settings.transform, scan) for scan in resampled.records}
+    return {scan: transform_of(study, settings.transform, scan) for scan in resampled.signals}
 
 
-def _predict_scans(model: Model, study: Study, device: str, jobs: int | None) -> Predictions:
+def _predict_scans(model: Model, study: Workspace, device: str) -> Predictions:
     if study.kind == "profiles":
         raise InputError(f"{model.settings.model} reads raw scans, and this study has only tables.")
-    cohort, description = open_cohort(study), model.preprocessing[0]
+    cohort, description = study.cohort, model.preprocessing[0]
     table, sites = cohort.participants.table, {}
     if column := description["site_column"]:
         sites = table[find_column(column, table, study.participants)].dropna().to_dict()
-    transforms = _given_transforms(model, study, jobs)
+    transforms = _given_transforms(model, study)
     weights, work = model.record["weights_sha256"], {}
     for scan in cohort.scans:
         transform = transforms.get(scan.id)
         new = NewScan(scan.files, sites.get(scan.id), transform) if scan.files else None
         work[scan.id] = Job(
-            study.scan_folder(f"predictions/{weights[:12]}", scan.id),
+            "prediction",
+            study.scan_folder(f"predictions/{weights[:12]}", scan.id) / RECORD,
             {"model": [weights, description], "site": sites.get(scan.id)}
             | (scan.files.options if scan.files else {}),
             (scan.files.paths if scan.files else {})
             | ({"transform": transform} if transform else {}),
             partial(_scan_job, model, new, device),
         )
-    outcome = run_stage("Classifying", work, workers_for(device, jobs))
-    found = {scan: record["probabilities"] for scan, record in outcome.records.items()}
+    outcome = replace(study.executor, jobs=workers_for(device, study.executor.jobs)).run(
+        "Classifying", work
+    )
+    found = {scan: record["probabilities"] for scan, record in outcome.results.items()}
     log_failures(outcome.failures)
     return Predictions(_table(model, list(work), found), outcome.failures)
 
 
-def _predict_bundles(model: Model, study: Study, device: str, jobs: int | None) -> Predictions:
+def _predict_bundles(model: Model, study: Workspace, device: str) -> Predictions:
     embedding, levels = Embedding(*model.preprocessing), model.record["levels"]
-    source = bundles_for(study, model.settings.data, embedding, jobs)
-    everyone, distances = source.scans, strangeness(embedding, source.inputs)
-    examples = as_examples(source.inputs, np.zeros(len(everyone), int), model.settings)
+    bundles = bundles_for(study, model.settings.data, embedding)
+    everyone, distances = bundles.scans, embedding.strangeness(bundles.inputs)
+    examples = as_examples(bundles.inputs, np.zeros(len(everyone), int), model.settings)
     present = np.isfinite(distances)
     rows = np.flatnonzero(present.any(1))
     if not len(rows):
         raise InputError(f"No usable scan has any of the model's {listing(embedding.bundles)}.")
     scans = [everyone[row] for row in rows]
-    if lacking := sorted({*everyone} - {*scans, *source.failures}):
+    if lacking := sorted({*everyone} - {*scans, *bundles.failures}):
         log.warning("Without any of the model's bundles, so not classified: %s.", listing(lacking))
     if strange := [
         s for s, own in zip(scans, distances[rows], strict=True) if np.nanmedian(own) > 3
@@ -179,13 +186,14 @@ def _predict_bundles(model: Model, study: Study, device: str, jobs: int | None) 
     )
     table = _table(model, everyone, dict(zip(scans, found["probabilities"], strict=True)))
     table["bundles"] = present.sum(1)
-    return Predictions(table, source.failures, contributions.reset_index())
+    return Predictions(table, bundles.failures, contributions.reset_index())
 
 
-def predict_study(model: Model, study: Study, device: str, jobs: int | None) -> Predictions:
+def predict_study(model: Model, study: Workspace, device: str) -> Predictions:
     resolve_device(device)
     classify = _predict_bundles if model.settings.reads_bundles else _predict_scans
-    found = classify(model, study, device, jobs)
+    found = classify(model, study, device)
+    study.executor.stop_if_shard()
     if found.table.iloc[:, 2].isna().all():
         raise InputError("No scan could be classified.")
     if seen := found.table["participant_id"].isin(model.record["trained_on"]).sum():
@@ -201,12 +209,14 @@ def write_predictions(
     out: Path, model: Model, found: Predictions, inputs: Mapping[str, Path]
 ) -> None:
     """The table, its sidecar, and for a bundle classifier each bundle's part of the logits."""
-    tables, sidecar = {out.name: found.table}, f"{out.name}.json"
+    tables, sidecar = {out.name: found.table}, out.with_name(f"{out.name}.json")
     if found.contributions is not None:
         tables[f"{out.stem}_contributions{out.suffix}"] = found.contributions
-    options = {"weights_sha256": model.record["weights_sha256"], "model": model.settings.model}
-    with new_outputs(
-        out.parent, sidecar, list(tables), options, fingerprints(inputs), failures=found.failures
-    ) as draft:
+
+    def write(draft: Path) -> PredictionRecord:
         for name, table in tables.items():
             write_table(draft / name, table)
+        return {"failures": found.failures}
+
+    options = {"weights_sha256": model.record["weights_sha256"], "model": model.settings.model}
+    Job("prediction", sidecar, options, inputs, write).result(force=True)

@@ -15,7 +15,7 @@ _ALLOCATIONS = "SLURM_CPUS_PER_TASK", "NSLOTS", "NCPUS", "PBS_NUM_PPN", "LSB_DJO
 
 
 def _number(variable: str) -> int:
-    """The number that a variable starts with, or 0."""
+    """Return the number that a variable starts with, or 0."""
     digits = re.match(r"[0-9]+", os.environ.get(variable, ""))
     return int(digits[0]) if digits else 0
 
@@ -27,7 +27,7 @@ def _allocations() -> Iterator[int]:
 
 
 def _quotas() -> Iterator[int]:
-    """Of this process's cgroup and those above it. joblib sees only a container's own."""
+    """Yield the quotas of this process's cgroup and those above it. joblib sees only one."""
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
         _, controllers, place = line.split(":", 2)
         names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
@@ -41,5 +41,5 @@ def _quotas() -> Iterator[int]:
 
 
 def usable_cores() -> int:
-    """The least of the CPU affinity, the cgroups' quotas and a scheduler's allocation."""
+    """Return the least of the CPU affinity, the cgroups' quotas and a scheduler's allocation."""
     return max(1, min([cpu_count(), *_quotas(), *_allocations()]))

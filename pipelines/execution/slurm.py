@@ -17,13 +17,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TypeVar
 
-from dmri_dcnn.errors import InputError
-from dmri_dcnn.pipelines.execution.environment import FOR_WORKERS, variables
+from dmri_dcnn.errors import InputError, Item, Outcome, Result, attempt_each
+from dmri_dcnn.pipelines.execution.workers import FOR_WORKERS, variables
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
+Share = Mapping[str, Item]
 
 _ARRAY_TASKS, _MOST_ARRAY_TASKS = 100, 1000
 """Without --jobs, and with it: Slurm's default MaxArraySize is 1001."""
@@ -45,7 +43,7 @@ log = logging.getLogger(__name__)
 
 
 def parse_option(text: str) -> tuple[str, str]:
-    """NAME=VALUE, or NAME for a flag. Raises `ValueError` for what a job script cannot hold."""
+    """Split NAME=VALUE, or a flag's NAME. Raises `ValueError` for what a script cannot hold."""
     name, _, value = text.removeprefix("--").partition("=")
     if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
         raise ValueError("write one of sbatch's long options, such as partition=short.")
@@ -68,7 +66,7 @@ def require_slurm() -> None:
 
 
 def _interfering(options: Mapping[str, str]) -> Iterator[str]:
-    """Variables that would override an option, hide the array, or describe an enclosing job."""
+    """Yield variables that would override an option, hide the array, or describe another job."""
     for name in (*options, *_RESERVED):
         yield "SBATCH_" + _VARIABLES.get(name, name.upper().replace("-", "_"))
     for name in os.environ:
@@ -79,7 +77,7 @@ def _interfering(options: Mapping[str, str]) -> Iterator[str]:
 
 @contextmanager
 def _private_folder() -> Iterator[Path]:
-    """A folder, after which the array is named. Both end with this process, even if it is killed.
+    """Yield a folder, after which the array is named. Both end with this process, even if killed.
 
     A guard sees to that. It waits for the end of a pipe, which the system closes in any case.
     """
@@ -98,16 +96,13 @@ def _private_folder() -> Iterator[Path]:
         yield folder
 
 
-def _perform(work: Callable[[Sequence[Task]], None], tasks: Sequence[Task]) -> None:
+def _perform(work: Callable[[Share], None], tasks: Share) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit would ignore scancel's signal.
     work(tasks)
 
 
 def _submit(
-    folder: Path,
-    work: Callable[[Sequence[Task]], None],
-    shares: Sequence[Sequence[Task]],
-    options: Mapping[str, str],
+    folder: Path, work: Callable[[Share], None], shares: Sequence[Share], options: Mapping[str, str]
 ) -> str:
     import submitit
 
@@ -133,7 +128,7 @@ def _submit(
 
 
 def _await(name: str, label: str) -> Counter[str]:
-    """The tasks' last states. squeue gives them, as sacct needs accounting, which not all have."""
+    """Wait for the tasks' last states. sacct would need accounting, which not every site has."""
     query = ["squeue", "--all", "--array", "--noheader", "--states=all", "--format=<%T>"]
     began = answered = time.monotonic()
     while True:
@@ -160,31 +155,32 @@ def _last_words(folder: Path) -> str:
 
 
 def run_array(
-    work: Callable[[Sequence[Task]], None],
-    tasks: Sequence[Task],
-    collect: Callable[[Task], Result | None],
+    work: Callable[[Share[Item]], None],
+    tasks: Share[Item],
+    collect: Callable[[Item], Result | None],
     jobs: int | None,
     label: str,
     options: Mapping[str, str],
-) -> list[Result]:
+) -> Outcome[Result]:
     """Deal the tasks out to at most ``jobs`` array tasks, which call ``work`` on their share.
 
     ``collect`` finds a task's result in the files that it wrote.
     """
     count = min(jobs or _ARRAY_TASKS, _MOST_ARRAY_TASKS, len(tasks))
     with variables(dict.fromkeys(_interfering(options))), _private_folder() as folder:
-        array = _submit(folder, work, [tasks[first::count] for first in range(count)], options)
+        shares = [dict([*tasks.items()][first::count]) for first in range(count)]
+        array = _submit(folder, work, shares, options)
         log.info("%s: waiting for Slurm job %s, of %d task(s).", label, array, count)
         states = _await(folder.name, label)
         faults = ", ".join(f"{n} {state}" for state, n in states.items() if state != "COMPLETED")
         deadline = time.monotonic() + (0 if faults else _FILE_DELAY)
-        while None in (found := list(map(collect, tasks))) and time.monotonic() < deadline:
+        while time.monotonic() < deadline:
+            outcome = attempt_each(collect, tasks)
+            if len(outcome.results) + len(outcome.failures) == len(tasks):
+                return outcome
             time.sleep(2)
-        results = [result for result in found if result is not None]
-        if faults or len(results) < len(tasks):
-            raise InputError(
-                f"{label}: Slurm job {array} did not finish ({faults or 'results are missing'}). "
-                f"Finished work is kept; run again, with more time or mem in --slurm-option if "
-                f"those ran out.\n{_last_words(folder)}".strip()
-            )
-    return results
+        raise InputError(
+            f"{label}: Slurm job {array} did not finish ({faults or 'results are missing'}). "
+            f"Finished work is kept; run again, with more time or mem in --slurm-option if "
+            f"those ran out.\n{_last_words(folder)}".strip()
+        )

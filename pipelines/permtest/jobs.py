@@ -1,215 +1,108 @@
-"""One bundle's test as jobs, which any process or host can run, and whose results are kept."""
+"""Run a family's tests as jobs, which any process or host can do, and whose results are kept."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, replace
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from functools import partial
-from itertools import chain, islice
 from pathlib import Path
+from typing import Any, NotRequired
 
 import numpy as np
-import pandas as pd
-import torch
-from numpy.typing import NDArray
 
-from dmri_dcnn.diffusion.sequences import BundleSequences
-from dmri_dcnn.errors import InputError
-from dmri_dcnn.inference.bundle import BundleTest
-from dmri_dcnn.inference.effect_tables import effect_columns
-from dmri_dcnn.inference.features import describe
-from dmri_dcnn.inference.refits import Range, RefitPlan, plan_refits
-from dmri_dcnn.io.formats.arrays import open_arrays, write_arrays
-from dmri_dcnn.io.store.content import content_key, program_key
-from dmri_dcnn.io.store.provenance import Record
+from dmri_dcnn.errors import Outcome, UnusableBundleError, attempt_each
+from dmri_dcnn.inference.bundle import BundleResult, BundleTest
+from dmri_dcnn.inference.refits import RefitRange
+from dmri_dcnn.io.store.groups import read_groups, write_groups
+from dmri_dcnn.io.store.sidecars import Sidecar, key_of, versions
 from dmri_dcnn.io.store.study import file_name
-from dmri_dcnn.pipelines.execution.job import Job
-from dmri_dcnn.settings import PermtestSettings
-from dmri_dcnn.stats.design import BundleDesign, Design
-from dmri_dcnn.stats.linear_model import Array
-from dmri_dcnn.stats.permutations import Enumeration, Permutations, RandomDraws
-from dmri_dcnn.stats.pvalues import exceedance, monte_carlo_interval, p_value
-from dmri_dcnn.training.devices import resolve_device
-
-SEQUENCES_CHANGED = "The study's sequences changed during the test. Run it again."
+from dmri_dcnn.pipelines.execution.executor import Executor
+from dmri_dcnn.pipelines.execution.job import RECORD, REVISIONS, Job
+from dmri_dcnn.pipelines.execution.workers import worker_count
 
 _STATISTICS = "statistics.safetensors"
-_LONGEST_STEM = 60
+_UNITS = ("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1)
+
+log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Tested:
-    """``row`` and ``nodes`` are parts of the tables; the rest is as in `Statistics`."""
+class KeptRecord(Sidecar):
+    """A range's ``statistics``; a test's ``row`` and ``columns``; or why there is no test."""
 
-    row: dict[str, object]
-    nodes: pd.DataFrame
-    nulls: dict[str, Array]
-    at_nodes: Array
+    statistics: NotRequired[list[float]]
+    row: NotRequired[dict[str, Any]]
+    columns: NotRequired[list[str]]
+    note: NotRequired[str]
 
 
-@dataclass(frozen=True)
-class BundleWork:
-    """Small enough to be sent with every job: the bundle itself is loaded where it is used.
+def _refit(test: BundleTest, refits: RefitRange, _out: Path) -> KeptRecord:
+    outcome = attempt_each(test.refit, {test.name: refits}, UnusableBundleError)
+    return {"statistics": outcome.results.get(test.name, np.empty(0)).tolist()}
 
-    Attributes
-    ----------
-    present
-        Which of the design's scans have the bundle.
-    enumerate_all
-        The whole family shares every relabelling, in place of random draws.
-    data_key
-        The `content_key` of what ``load`` gives.
+
+def _test(test: BundleTest, refitted: Sequence[Any], out: Path) -> KeptRecord:
+    try:
+        result = test.run(refitted)
+    except UnusableBundleError as error:  # A fact about the data, and so a result to keep.
+        return {"note": str(error)}
+    observed = {"nodes": result.at_nodes}
+    write_groups(out / _STATISTICS, {"nodes": result.nodes, "nulls": result.nulls, "at": observed})
+    return {"row": result.row, "columns": list(result.nodes)}
+
+
+def _read(job: Job[KeptRecord]) -> BundleResult:
+    if "note" in (record := job.result()):
+        raise UnusableBundleError(record["note"])
+    stored = read_groups(job.sidecar.with_name(_STATISTICS))
+    nodes = {column: stored["nodes"][column] for column in record["columns"]}
+    return BundleResult(record["row"], nodes, stored["nulls"], stored["at"]["nodes"])
+
+
+def _announce_refits(test: BundleTest, due: Sequence[RefitRange], executor: Executor) -> None:
+    shared = bool(executor.shard) or executor.slurm is not None
+    if not due or (shared and test.settings.device != "cpu"):
+        return
+    timed = attempt_each(BundleTest.seconds_per_refit, {"": test}, UnusableBundleError)
+    workers = 1 if shared else worker_count(executor.jobs, len(due))
+    seconds = max(timed.results.get("", 0) * sum(len(part.rows) for part in due) / workers, 2)
+    unit, size = next(pair for pair in _UNITS if seconds >= 2 * pair[1])
+    time = f"{seconds / size:.0f} {unit}{' of one core' if shared else ''}"
+    log.info("Refitting will take about %s, going by %s.", time, test.name)
+    if seconds > 3600:
+        log.info("--method linear, or --geometry log-euclidean for tensors, is far quicker.")
+
+
+def run_as_jobs(
+    executor: Executor, root: Path, content: object, force: bool, tests: Mapping[str, BundleTest]
+) -> Outcome[BundleResult]:
+    """Run each test whose result is not yet below ``root``. ``content`` stands for the sequences.
+
+    A test's folder is named after all that it depends on, so no test ever replaces another. That
+    includes the libraries, as a family's tests must have drawn the same random permutations.
     """
-
-    name: str
-    design: Design
-    present: NDArray[np.bool_]
-    technical: Array | None
-    settings: PermtestSettings
-    enumerate_all: bool
-    load: Callable[[str], BundleSequences]
-    data_key: str
-
-    def _part(self) -> BundleDesign:
-        return self.design.restrict(self.present, self.technical)
-
-    def _bundle(self, part: BundleDesign) -> BundleSequences:
-        torch.set_num_threads(1)
-        bundle = self.load(self.name)
-        if content_key(bundle) != self.data_key:
-            raise InputError(SEQUENCES_CHANGED)
-        scans = self.design.table.index[part.scans]
-        return bundle.select(pd.Index(bundle.scans).get_indexer(scans))
-
-    def _test_of(self, bundle: BundleSequences, part: BundleDesign) -> BundleTest | str:
-        """Or why the data allow none. A fault of this host is raised, lest it be kept as that."""
-        resolve_device(self.settings.device)
-        try:
-            return BundleTest(bundle, part.model, self.settings)
-        except InputError as error:
-            return str(error)
-
-    def _passes(self, part: BundleDesign) -> list[Enumeration | RandomDraws]:
-        """The relabellings that the family shares come first, and those behind p last."""
-        every, count = Enumeration(part.model), self.settings.permutations + 1
-        if self.enumerate_all:
-            return [every]
-        draws = RandomDraws(self.design.blocks, part.units, count, self.settings.seed)
-        return [draws, every] if every.count <= count else [draws]
-
-    def _chunks(self, part: BundleDesign) -> Iterable[Permutations]:
-        return chain.from_iterable(self._passes(part))
-
-    def plan(self) -> RefitPlan:
-        part = self._part()
-        manifold = describe(self._bundle(part), self.settings.geometry).manifold
-        batched = manifold.flat and self.settings.model == "dcnn"
-        return plan_refits(
-            part.model, self._chunks(part), steps=self.settings.steps, batched=batched
-        )
-
-    def seconds_per_refit(self) -> float:
-        part = self._part()
-        test = self._test_of(self._bundle(part), part)
-        return 0 if isinstance(test, str) or test.dcnn is None else test.dcnn.seconds_per_refit()
-
-    def refit(self, own: Range, _out: Path) -> Record:
-        part = self._part()
-        test = self._test_of(self._bundle(part), part)
-        if isinstance(test, str):
-            return {"statistics": [0.0] * len(own.rows)}  # Never used: `test` says why.
-        assert test.dcnn is not None
-        orders = next(islice(self._chunks(part), own.chunk, None))
-        return {"statistics": test.dcnn(part.model.contrasts(orders)[own.rows]).tolist()}
-
-    def test(self, refitted: Array | None, out: Path) -> Record:
-        design, part = self.design, self._part()
-        bundle = self._bundle(part)
-        test = self._test_of(bundle, part)
-        if isinstance(test, str):
-            return {"note": test}
-        passes = self._passes(part)
-        by_pass = [None] * 2 if refitted is None else np.split(refitted, [passes[0].count])
-        results = list(map(test.run, passes, by_pass))
-        shared, own, exact = results[0], results[-1], isinstance(passes[-1], Enumeration)
-
-        joint = own.nulls["joint"]
-        p = p_value(joint)
-        low, high = (p, p) if exact else monte_carlo_interval(p, self.settings.permutations)
-        whole, nodes = effect_columns(test.description, design, part.model)
-        row = {
-            **{
-                f"p_{key}": p_value(own.nulls[key])
-                for key in ("dcnn", "profile", "fa")
-                if key in own.nulls
-            },
-            "p": p,
-            "p_low": low,
-            "p_high": high,
-            "p_min": exceedance(joint, joint.max(keepdims=True))[0] if exact else 1 / len(joint),
-            "relabellings": len(joint),
-            "exact": "yes" if exact else "no",
-            "reference": design.levels[0] if design.levels else None,
-            "driver": own.driver,
-            "peak_node": bundle.nodes[round(own.peak)] if np.isfinite(own.peak) else np.nan,
-            **whole,
-        }
-        place = bundle.coordinates
-        place = np.full((len(nodes), 3), np.nan) if place is None else place
-        located = pd.DataFrame({"node": bundle.nodes, **dict(zip("xyz", place.T, strict=True))})
-        write_arrays(out / _STATISTICS, shared.nulls | {"at_nodes": shared.at_nodes})
-        return {
-            "row": {k: v.item() if isinstance(v, np.generic) else v for k, v in row.items()},
-            "nodes": located.join(nodes).to_dict("list"),
-        }
-
-    def key(self) -> str:
-        """Covers all that the result depends on; not the other bundles, nor unused columns."""
-        design = self.design
-        used = design.table[design.table.columns.intersection(design.spec.columns)]
-        return content_key(
-            replace(design, table=used, left_out={}, notes=[]),
-            self.present,
-            # Their last digits can differ between the hosts that work on one test.
-            None if self.technical is None else self.technical.astype(np.float32),
-            replace(self.settings, bundles=()),
-            self.enumerate_all,
-            self.data_key,
-            program_key(),
-        )
-
-
-class BundleJobs:
-    """A bundle's jobs. Their folder is named by its key, so no test ever replaces another."""
-
-    def __init__(self, work: BundleWork, root: Path) -> None:
-        key, settings = work.key(), work.settings
-        self.work, self._options = work, asdict(settings) | {"bundles": None, "test_key": key}
-        self._folder = root / f"{file_name(work.name)[:_LONGEST_STEM]}_{key}"
-        refits = settings.method == "refit" and settings.test != "profile"
-        self._plan = work.plan() if refits else None
-        self.ranges = {
-            f"{work.name}, range {index}": Job(
-                self._folder / f"range-{index}",
-                self._options | asdict(own),
-                {},
-                partial(work.refit, own),
-            )
-            for index, own in enumerate(self._plan.ranges if self._plan else [])
-        }
-
-    def test(self, ranges: dict[str, Record]) -> Job:
-        """``ranges`` holds the records of at least this bundle's."""
-        refitted = None
-        if self._plan:
-            values = np.concatenate([ranges[name]["statistics"] for name in self.ranges])
-            refitted = values[self._plan.sources]
-        return Job(self._folder, self._options, {}, partial(self.work.test, refitted))
-
-    def read(self, record: Record) -> Tested | str:
-        """The result of `test`, or why the bundle cannot be tested."""
-        if "note" in record:
-            return record["note"]
-        with open_arrays(self._folder / _STATISTICS) as file:
-            nulls = {name: file.get_tensor(name) for name in sorted(file.keys())}
-        at_nodes = nulls.pop("at_nodes")
-        nodes = pd.DataFrame({"bundle": self.work.name, **record["nodes"]})
-        return Tested(record["row"], nodes, nulls, at_nodes)
+    jobs: dict[str, Job[KeptRecord]] = {}
+    ranges: dict[str, dict[str, Job[KeptRecord]]] = {}
+    due: list[RefitRange] = []
+    for name, test in tests.items():
+        design, settings, part = test.design, replace(test.settings, bundles=()), test.part
+        used = replace(design, table=design.table[design.spec.columns], left_out={}, notes=[])
+        # The last digits of the scans' measures can differ between the hosts that share a test.
+        subjects = used, part.scans, part.model.technical.astype(np.float32), test.enumerate_all
+        key = key_of(name, subjects, settings, content, versions(), REVISIONS["test"])
+        folder, options = root / f"{file_name(name, 60)}_{key}", asdict(settings) | {"test": key}
+        jobs[name], ranges[name] = Job("test", folder / RECORD, options, {}, lambda _: {}), {}
+        for index, refits in enumerate(plan.ranges if (plan := test.plan_refits()) else ()):
+            sidecar, work = folder / f"range-{index}" / RECORD, partial(_refit, test, refits)
+            job = Job("test", sidecar, options | asdict(refits), {}, work)
+            ranges[name][f"{name}, range {index}"] = job
+            due += [refits] if force or not job.finished() else []
+    for test in [*tests.values()][-1:]:
+        _announce_refits(test, due, executor)
+    # A family that lacked a bundle by accident would be corrected too little, so all are required.
+    every_range = {label: job for labelled in ranges.values() for label, job in labelled.items()}
+    refitted = executor.run("Refitting ranges", every_range, force).required()
+    for name, test in tests.items():
+        statistics = [refitted[label]["statistics"] for label in ranges[name]]
+        jobs[name] = replace(jobs[name], work=partial(_test, test, statistics))
+    executor.run("Testing bundles", jobs, force).required()
+    executor.stop_if_shard()
+    return attempt_each(_read, jobs, UnusableBundleError)

@@ -1,102 +1,106 @@
 """Write the report of a folder of results, provided that they are still true of the study."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import fields
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.inference.nuisance import confounding, scan_measures
-from dmri_dcnn.io.store.provenance import Record, fingerprint
-from dmri_dcnn.io.store.report import figure_stem, write_report
-from dmri_dcnn.io.store.results import StoredResults, read_results, still_holding
-from dmri_dcnn.io.store.sequences import read_membership
-from dmri_dcnn.io.store.study import SETTINGS, Study
+from dmri_dcnn.inference.nuisance import adjustment
+from dmri_dcnn.io.store.atomic import sole_writer
+from dmri_dcnn.io.store.ownership import set_aside
+from dmri_dcnn.io.store.results import REPORT, RESULTS, Results, read_results, selection
+from dmri_dcnn.io.store.sidecars import Sidecar, content_of, fingerprint
+from dmri_dcnn.io.store.study import SETTINGS, Study, file_name
+from dmri_dcnn.kinds import kind_of
 from dmri_dcnn.listing import listing
-from dmri_dcnn.pipelines.permtest.accounting import selection
-from dmri_dcnn.pipelines.sequences.prepare import Prepared
-from dmri_dcnn.pipelines.study.cohort import design_for
-from dmri_dcnn.pipelines.study.flags import Flag, stored_flags
+from dmri_dcnn.pipelines.execution.job import Job
+from dmri_dcnn.pipelines.sequences.current import Sequences
+from dmri_dcnn.pipelines.study.flags import Flag
 from dmri_dcnn.report.analysis import Analysis
-from dmri_dcnn.report.page import render
+from dmri_dcnn.settings import PermtestSettings, take
 from dmri_dcnn.stats.design import DesignSpec
 
-
-def _has_changed(record: Record, role: str, path: Path) -> bool:
-    then = record["inputs"][role]
-    return fingerprint(path, then)["sha256"] != then["sha256"]
+PAGE = "report.html"
 
 
-def _current_sequences(
-    study: Study, folder: Path, record: Record, prepare: Callable[[str], Prepared]
-) -> Prepared:
-    def stale(what: str) -> InputError:
-        return InputError(
-            f"The results in {folder} are out of date: {what} changed after the test. Run it again."
-        )
-
-    # These come first because preparing may have scans to fit.
-    if _has_changed(record, "participants", study.participants):
-        raise stale(study.participants.name)
-    if selection(study) != record["selection"]:
-        raise stale(f"the choice of scans in {SETTINGS}")
-    prepared = prepare(record["options"]["data"])
-    if prepared.record["key"] != record["sequences_key"] or _has_changed(
-        record, "sequences", prepared.sequences
-    ):
-        raise stale("the study's data, or the options of a stage,")
-    return prepared
+def _what_changed(study: Study, results: Results, update: Callable[[str], Sequences]) -> str | None:
+    record, then = results.record, {k: f["sha256"] for k, f in results.record["inputs"].items()}
+    # These come first because updating may have scans to fit.
+    if fingerprint(study.participants)["sha256"] != then.get("participants"):
+        return study.participants.name
+    if selection(study) != record.get("selection"):
+        return f"the choice of scans in {SETTINGS}"
+    sequences = update(record["options"]["data"])
+    now = sequences.inputs | sequences.cohort.tables
+    same = then.items() <= {(role, file["sha256"]) for role, file in now.items()}
+    # Only the key tells of the scans' measures, such as their motion.
+    same &= not sequences.record["quality"] or sequences.record["key"] == record["sequences_key"]
+    return None if same else "the study's data, or the options of a stage,"
 
 
-def _analysis(study: Study, prepared: Prepared, results: StoredResults) -> Analysis:
-    options = results.record["options"]
-    spec = DesignSpec(**{field.name: options[field.name] for field in fields(DesignSpec)})
-    design = design_for(study, prepared.cohort, spec, skip=results.record["failed_scans"])
-    measures, technical = scan_measures(
-        prepared.record["quality"], design, options["data"], options["nuisance"]
-    )
+def _write(
+    study: Study, sequences: Sequences, results: Results, close_ups: Sequence[str], out: Path
+) -> Sidecar:
+    from dmri_dcnn.report.page import render  # matplotlib is slow to load
+
+    options = dict(results.record["options"])
+    design = sequences.cohort.design(take(DesignSpec, options), results.record["failed_scans"])
+    settings = take(PermtestSettings, options)
+    technical, warnings = adjustment(design, sequences.record["quality"], settings)
     included = results.subjects[results.subjects["included"] == "yes"]
-    unadjusted = [
-        name
+    models = {
+        name: design.restrict(design.table.index.isin(scans), technical.to_numpy()).model
         for name, scans in included.groupby("bundle")["participant_id"]
-        if design.restrict(
-            design.table.index.isin(scans), technical.to_numpy()
-        ).model.technical.shape[1]
-        < technical.shape[1]
-    ]
-    return Analysis(
-        record=results.record,
-        stages=prepared.record,
+    }
+    analysis = Analysis(
+        **{name: value for name, value in vars(results).items() if name != "folder"},
+        stages=sequences.record,
         source=study.kind,
-        kind=read_membership(prepared.sequences)[included["bundle"].iloc[0]].kind,
-        pvalues=results.pvalues,
-        nodes=results.nodes,
-        subjects=results.subjects,
-        nulls=results.nulls,
+        kind=kind_of(sequences.load(included["bundle"].iloc[0])),
         design=design,
-        flags=pd.DataFrame(stored_flags(prepared.record), columns=Flag._fields),
-        warnings=list(confounding(design, measures, technical)),
-        unadjusted=unadjusted,
+        flags=pd.DataFrame(sequences.record["flags"], columns=Flag._fields),
+        warnings=warnings,
+        unadjusted=[n for n, m in models.items() if m.technical.shape[1] < technical.shape[1]],
         checked=study.source.exists(),
     )
+    page, pictures = render(analysis, list(dict.fromkeys(close_ups)))
+    (out / PAGE).write_text(page, encoding="utf-8")
+    (out / "figures").mkdir()
+    for picture in pictures:
+        picture.save(out / "figures" / file_name(picture.name, 129))
+    return {}
 
 
-def report(
-    study: Study, folder: Path, prepare: Callable[[str], Prepared], close_ups: Sequence[str] = ()
+def write_report(
+    study: Study,
+    folder: Path,
+    update: Callable[[str], Sequences],
+    close_ups: Sequence[str] = (),
+    force: bool = True,
 ) -> Path:
-    """Returns the page's path. ``prepare`` gives the current sequences of ``tensor`` or ``odf``."""
-    results = read_results(folder)
-    tested = list(results.nulls["joint"])
-    for name in close_ups:
-        if name not in tested:
+    """Write the report, and return its path. That of results which are out of date moves aside.
+
+    ``update`` gives the study's current sequences, of ``tensor`` or ``odf``.
+    """
+    with sole_writer(folder / RESULTS):
+        try:
+            results = read_results(folder)
+            if changed := _what_changed(study, results, update):
+                raise InputError(
+                    f"The results in {folder} are out of date: {changed} changed after the test. "
+                    f"Run it again."
+                )
+        except InputError:
+            set_aside(folder / RESULTS, [folder / REPORT])
+            raise
+        tested = list(results.nulls["joint"])
+        for name in (name for name in close_ups if name not in tested):
             raise InputError(f"{folder} has no test of '{name}'. It has: {listing(tested, 80)}.")
-    prepared = _current_sequences(study, folder, results.record, prepare)
-    page, pictures = render(_analysis(study, prepared, results), list(dict.fromkeys(close_ups)))
-    figures = {
-        f"{figure_stem(picture.name)}.{suffix}": content
-        for picture in pictures
-        for suffix, content in (("png", picture.png), ("pdf", picture.pdf))
-    }
-    with still_holding(folder, results):
-        return write_report(folder, page, figures)
+        write = partial(
+            _write, study, update(results.record["options"]["data"]), results, close_ups
+        )
+        content = (content_of(results.record),)
+        Job("presentation", folder / REPORT, {}, {}, write, content).result(force)
+    return folder / PAGE

@@ -1,30 +1,34 @@
-"""From a study's sequences and a question to a folder of results."""
+"""From a cohort's sequences and a design to the results of a test."""
 
 import logging
-import os
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-import pandas as pd
-
-from dmri_dcnn.diffusion.outliers import TURNED
-from dmri_dcnn.errors import InputError
-from dmri_dcnn.inference.bundle import DCNN_SHARE
-from dmri_dcnn.inference.nuisance import scan_measures, warn_of_confounding
-from dmri_dcnn.io.store.provenance import fingerprint, read_record
-from dmri_dcnn.io.store.results import require_room_for_results, write_results
-from dmri_dcnn.io.store.sequences import read_bundle, read_membership
-from dmri_dcnn.io.store.study import Study
-from dmri_dcnn.pipelines.execution.environment import one_thread_each
-from dmri_dcnn.pipelines.execution.executor import current_sharing, stop_if_shard
-from dmri_dcnn.pipelines.execution.job import RECORD
-from dmri_dcnn.pipelines.permtest.accounting import UNTESTED, selection, subjects_table
-from dmri_dcnn.pipelines.permtest.family import Family, run_family
-from dmri_dcnn.pipelines.permtest.jobs import SEQUENCES_CHANGED
-from dmri_dcnn.pipelines.sequences.prepare import Prepared
-from dmri_dcnn.pipelines.study.cohort import chosen_bundles, design_for, warn_of_left_out
-from dmri_dcnn.pipelines.study.naming import results_folder
+from dmri_dcnn.errors import UnusableBundleError
+from dmri_dcnn.inference.bundle import DCNN_SHARE, BundleTest
+from dmri_dcnn.inference.family import Runner, run_family
+from dmri_dcnn.inference.nuisance import adjustment
+from dmri_dcnn.io.store.ownership import require_ours
+from dmri_dcnn.io.store.results import (
+    FILES,
+    REPORT,
+    RESULTS,
+    Results,
+    ResultsRecord,
+    selection,
+    write_results,
+)
+from dmri_dcnn.io.store.sidecars import Fingerprint
+from dmri_dcnn.pipelines.execution.executor import Executor
+from dmri_dcnn.pipelines.execution.job import Job
+from dmri_dcnn.pipelines.execution.workers import one_thread_each
+from dmri_dcnn.pipelines.permtest.jobs import run_as_jobs
+from dmri_dcnn.pipelines.permtest.subjects import subjects_table
+from dmri_dcnn.pipelines.sequences.current import Sequences
+from dmri_dcnn.pipelines.study.cohort import warn_of_left_out
+from dmri_dcnn.pipelines.study.workspace import Workspace
 from dmri_dcnn.settings import PermtestSettings
 from dmri_dcnn.stats.design import DesignSpec
 from dmri_dcnn.training.devices import resolve_device, workers_for
@@ -32,122 +36,89 @@ from dmri_dcnn.training.devices import resolve_device, workers_for
 log = logging.getLogger(__name__)
 
 
-def _mention_flags(subjects: pd.DataFrame) -> None:
-    flagged = subjects[subjects["included"] == "yes"].dropna(subset="flags")
-    flagged = flagged[flagged["flags"] != TURNED]
-    if len(flagged):
-        kinds = sorted({*flagged["flags"].str.split(", ").explode()} - {TURNED})
-        log.warning(
-            "%d scan(s) were tested with quality flags (%s); subjects.tsv lists them.",
-            flagged["participant_id"].nunique(),
-            ", ".join(kinds),
-        )
-
-
-def _kept_tests(study: Study, out: Path) -> Path:
-    """Someone else's study can be tested too, with --out."""
-    return study.folder / "tests" if os.access(study.folder, os.W_OK) else out / "tests"
-
-
 @one_thread_each()
-def permtest(
-    study: Study,
-    prepared: Prepared,
+def analyse(
+    sequences: Sequences,
     spec: DesignSpec,
     settings: PermtestSettings,
-    out: Path | None,
-    jobs: int | None,
-    *,
+    executor: Executor,
+    keep_in: Path | None = None,
     force: bool = False,
-) -> tuple[pd.DataFrame, Path]:
-    """Run the test and write its results. Returns the table of p-values, and their folder."""
-    if current_sharing().slurm is None:  # The host that submits jobs need not have their GPU.
+) -> Results:
+    """Test the bundles. No file is written, unless each bundle's test is to be kept in a folder."""
+    if executor.slurm is None:  # The host that submits jobs need not have their GPU.
         settings = replace(settings, device=str(resolve_device(settings.device)))
-        jobs = workers_for(settings.device, jobs)
-    if out:
-        require_room_for_results(out)
-    inputs = {"participants": prepared.participants, "sequences": fingerprint(prepared.sequences)}
-    cohort, record = prepared.cohort, prepared.record
-    membership = read_membership(prepared.sequences)
-    names = chosen_bundles(settings.bundles, list(membership))
-    design = design_for(study, cohort, spec, skip=prepared.failures)
-    asked = replace(design.spec, person=spec.person), settings
-    out = out or results_folder(
-        study, [design.spec.group, settings.data], asked, skip=("group", "data", "device")
-    )
+        executor = replace(executor, jobs=workers_for(settings.device, executor.jobs))
+    sequences = sequences.only(settings.bundles)
+    cohort, stages = sequences.cohort, sequences.record
+    design = cohort.design(spec, skip=sequences.failures)
     for note in design.notes:
         log.info("%s", note)
     warn_of_left_out(cohort.left_out | design.left_out)
+    technical, warnings = adjustment(design, stages["quality"], settings)
+    if technical.shape[1]:
+        log.info("Adjusting for each scan's %s.", ", ".join(technical))
+    for warning in warnings:
+        log.warning("%s", warning)
 
-    measures, technical = scan_measures(record["quality"], design, settings.data, settings.nuisance)
-    adjusted = warn_of_confounding(design, measures, technical)
-    absent = {
-        name: membership[name].left_out
-        | {s.id: s.failed_bundles[name] for s in cohort.scans if name in s.failed_bundles}
-        for name in names
-    }
-    present = {
-        name: [scan for scan in membership[name].scans if scan not in absent[name]]
-        for name in names
-    }
-    if membership[names[0]].kind == "scalar":
-        log.info("The table holds FA only, so the test runs on flat geometry.")
-    results = run_family(
-        Family(
-            design,
-            present,
-            partial(read_bundle, prepared.sequences),
-            settings,
-            technical.to_numpy(),
-        ),
-        jobs,
-        _kept_tests(study, out),
-        force=force,
+    run: Runner = partial(
+        executor.map, "Testing bundles", BundleTest.run, tolerated=UnusableBundleError
     )
+    if keep_in:
+        run = partial(run_as_jobs, executor, keep_in, sequences.content, force)
+    scans = {name: sequences.scans(name) for name in sequences.members}
+    family = run_family(design, scans, sequences.load, settings, technical.to_numpy(), run)
 
-    stop_if_shard()
-    if (read_record(prepared.sequences.with_name(RECORD)) or {}).get("key") != record["key"]:
-        raise InputError(SEQUENCES_CHANGED)
-    tested = list(results.nulls["joint"])
-    for name in names:
-        stored = {*membership[name].scans}
-        unknown = {
-            scan: "not in the stored sequences" for scan in design.table.index if scan not in stored
-        }
-        absent[name] = unknown | absent[name] | results.left_out.get(name, {})
-        if name not in tested:
-            absent[name] = dict.fromkeys(present[name], UNTESTED) | absent[name]
-    subjects = subjects_table(cohort, design, record, absent)
-    _mention_flags(subjects)
-    write_results(
-        out,
-        {"pvalues": results.pvalues, "nodes": results.nodes, "subjects": subjects},
-        results.nulls,
-        asdict(design.spec) | asdict(settings),
-        inputs,
-        seed=settings.seed,
-        levels=design.levels,
-        notes=design.notes,
-        scheme="Dekker: the predictor's residuals are relabelled, and the score is studentised",
-        scan_covariates=adjusted,
-        dcnn_share=DCNN_SHARE,
-        selection=selection(study),
-        failed_scans=sorted(prepared.failures),
-        sequences_key=record["key"],
-        family={
-            "pvalues.tsv": tested,
-            "nodes.tsv": f"all {len(results.nodes)} nodes of those bundles",
-        },
-        first_and_last_node={name: record["ends"].get(name) for name in tested},
-    )
-    smallest = results.pvalues["p_min"].max()
+    tested, smallest = list(family.nulls["joint"]), family.pvalues["p_min"].max()
+    subjects = subjects_table(sequences, design, family.left_out)
     log.log(
         logging.WARNING if smallest > 0.05 else logging.INFO,
         "p_fwe and q are corrected over %d bundle(s), and nodes.tsv over their %d nodes. "
         "The smallest p attainable in all is %.3g.",
-        len(tested),
-        len(results.nodes),
-        smallest,
+        *(len(tested), len(family.nodes), smallest),
     )
+    record: ResultsRecord = {
+        "options": asdict(design.spec) | asdict(settings),
+        "seed": settings.seed,
+        "levels": design.levels,
+        "notes": design.notes,
+        "scheme": "Dekker: the predictor's residuals are permuted, and the score is studentised",
+        "scan_covariates": list(technical),
+        "dcnn_share": DCNN_SHARE,
+        "failed_scans": sorted(sequences.failures),
+        "sequences_key": stages.get("key", ""),
+        "family": {
+            "pvalues.tsv": tested,
+            "nodes.tsv": f"all {len(family.nodes)} nodes of those bundles",
+        },
+        "first_and_last_node": {name: stages["ends"].get(name) for name in tested},
+    }
+    return Results(family.pvalues, family.nodes, subjects, family.nulls, record)
+
+
+def store(results: Results, inputs: Mapping[str, Fingerprint], out: Path) -> Results:
+    """Write results to a folder. Other results there, and their report, move aside."""
+    write, kept = partial(write_results, results), (out / REPORT, out / RESULTS)
+    content = results.record, results.pvalues, results.nodes, results.subjects
+    Job("test", out / RESULTS, results.record["options"], inputs, write, content, kept).result()
     log.info("Results are in %s.", out)
-    return results.pvalues, out
+    return replace(results, folder=out)
+
+
+def permtest(
+    study: Workspace,
+    sequences: Sequences,
+    spec: DesignSpec,
+    settings: PermtestSettings,
+    out: Path | None,
+    force: bool,
+) -> Results:
+    """Test a study, keeping each bundle's work, and store the results; by default in the study."""
+    named = replace(sequences.cohort.spelled(spec), person=spec.person)
+    skip = "group", "data", "device"
+    out = out or study.results_folder([named.group, settings.data], (named, settings), skip)
+    require_ours(out / RESULTS, FILES)
+    kept = study.work_folder("tests", out)
+    results = analyse(sequences, spec, settings, study.executor, kept, force)
+    results.record["selection"] = selection(study)
+    return store(results, sequences.inputs, out)

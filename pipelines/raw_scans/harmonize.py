@@ -14,14 +14,16 @@ from dmri_dcnn.diffusion.rish import learn_scales, site_means
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.formats.images import write_image
 from dmri_dcnn.io.formats.tables import write_table
-from dmri_dcnn.io.store.provenance import Record, key_of
+from dmri_dcnn.io.store.options import recall, remember
+from dmri_dcnn.io.store.ownership import remove_outputs
+from dmri_dcnn.io.store.sidecars import Sidecar
 from dmri_dcnn.io.store.signals import read_signal
 from dmri_dcnn.io.store.study import Study
 from dmri_dcnn.listing import listing
 from dmri_dcnn.pipelines.execution.job import RECORD, Job
 from dmri_dcnn.pipelines.raw_scans.references import References, choose_references
 from dmri_dcnn.pipelines.raw_scans.resample_study import Resampled
-from dmri_dcnn.pipelines.study.remembered import recall, remember
+from dmri_dcnn.pipelines.study.workspace import Workspace
 from dmri_dcnn.settings import HarmonizeSettings
 from dmri_dcnn.stats.columns import AGE
 
@@ -32,30 +34,30 @@ _MOST_YEARS_APART = 5
 log = logging.getLogger(__name__)
 
 
-def _references(resampled: Resampled, settings: HarmonizeSettings) -> References:
-    return choose_references(resampled.study, resampled.cohort, list(resampled.records), settings)
+class HarmonizationRecord(Sidecar):
+    """The maps' sidecar. ``spread`` holds, by degree, the sites' difference before and after."""
+
+    sites: list[str]
+    references: list[str]
+    spread: list[list[float]]
 
 
-def remembered_references(resampled: Resampled) -> References | None:
-    """None unless harmonisation is switched on."""
-    folder = resampled.study.folder / STAGE
-    if settings := recall(resampled.study, STAGE, HarmonizeSettings):
-        return _references(resampled, settings) if settings.site else None
-    if (folder / SCALES).exists():
-        raise InputError(f"{folder} has lost its settings. Run 'dmri-dcnn harmonize' again.")
+def remembered_references(study: Workspace, resampled: Resampled) -> References | None:
+    """Return the references that ``harmonize`` was given, or None if it is switched off."""
+    if (settings := recall(study, STAGE, HarmonizeSettings)) and settings.site:
+        return choose_references(study.cohort, list(resampled.signals), settings)
+    if not settings and (study.folder / STAGE / SCALES).exists():
+        raise InputError(
+            f"{study.folder / STAGE} has lost its settings. Run 'dmri-dcnn harmonize' again."
+        )
     return None
-
-
-def content_key(resampled: Resampled, references: References | None) -> str:
-    keys = {scan: record["key"] for scan, record in resampled.records.items()}
-    return key_of(keys, references and asdict(references))
 
 
 def scales_without(
     resampled: Resampled, references: References, held_out: Collection[str]
 ) -> NDArray[np.float16]:
     """Factors (sites, degrees, X, Y, Z), for which no held-out person's scan is read."""
-    paths = resampled.paths
+    paths = resampled.signals
     sites = [
         site_means((read_signal(paths[scan], "amplitudes") for scan in own) for own in people)
         for people in references.by_site(held_out).values()
@@ -66,7 +68,7 @@ def scales_without(
 def _summary(resampled: Resampled, references: References, scales: NDArray) -> pd.DataFrame:
     """Each site's mean RISH features, for the references and for the other scans."""
     rows = []
-    for scan, path in resampled.paths.items():
+    for scan, path in resampled.signals.items():
         site, own = references.site_of[scan], read_signal(path, "amplitudes")
         before = np.square(own.coefficients, dtype=float)
         after = before * np.square(scales[references.sites.index(site)][:, own.mask], dtype=float)
@@ -80,7 +82,7 @@ def _summary(resampled: Resampled, references: References, scales: NDArray) -> p
     return means.reset_index()
 
 
-def _store(resampled: Resampled, references: References, out: Path) -> Record:
+def _store(resampled: Resampled, references: References, out: Path) -> HarmonizationRecord:
     scales = scales_without(resampled, references, ())
     volumes = scales.transpose(2, 3, 4, 1, 0).astype(np.float32)
     write_image(out / SCALES, volumes, resampled.space.template.affine)
@@ -110,12 +112,15 @@ def _warn_of_ages(table: pd.DataFrame, references: References) -> None:
             )
 
 
-def harmonize_study(resampled: Resampled, settings: HarmonizeSettings, *, force: bool) -> None:
+def harmonize_study(
+    study: Workspace, resampled: Resampled, settings: HarmonizeSettings, force: bool
+) -> None:
     """Check and remember the references. The maps written here are for the user to inspect."""
-    references, folder = _references(resampled, settings), resampled.study.folder / STAGE
-    options = asdict(settings) | {"signals": content_key(resampled, references)}
-    record = Job(folder, options, {}, partial(_store, resampled, references)).result(force=force)
-    remember(resampled.study, STAGE, settings)
+    references = choose_references(study.cohort, list(resampled.signals), settings)
+    folder, work = study.folder / STAGE, partial(_store, resampled, references)
+    content = resampled.content, references
+    record = Job(STAGE, folder / RECORD, asdict(settings), {}, work, content).result(force)
+    remember(study, STAGE, settings)
     counts = {site: len(people) for site, people in references.by_site().items()}
     log.info(
         "The references have '%s' in column '%s': %s.",
@@ -131,7 +136,7 @@ def harmonize_study(resampled: Resampled, settings: HarmonizeSettings, *, force:
             _ADVISED,
             listing(few),
         )
-    _warn_of_ages(resampled.cohort.participants.table, references)
+    _warn_of_ages(study.cohort.participants.table, references)
     for degree, before, after in record["spread"]:
         log.info(
             "Degree %d: the references' mean RISH differs between sites by %.1f%%, and by %.1f%% "
@@ -144,8 +149,6 @@ def harmonize_study(resampled: Resampled, settings: HarmonizeSettings, *, force:
 
 
 def switch_off(study: Study) -> None:
-    folder = study.folder / STAGE
     remember(study, STAGE, HarmonizeSettings())
-    for name in (RECORD, SCALES, SUMMARY):
-        (folder / name).unlink(missing_ok=True)
+    remove_outputs(study.folder / STAGE / RECORD)
     log.info("Harmonisation is off.")

@@ -8,7 +8,7 @@ import pandas as pd
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.datasets.participants import match_ids
 from dmri_dcnn.io.formats.tables import find_column
-from dmri_dcnn.io.store.study import SETTINGS, Study
+from dmri_dcnn.io.store.study import SETTINGS
 from dmri_dcnn.listing import listing
 from dmri_dcnn.pipelines.study.cohort import Cohort
 from dmri_dcnn.settings import HarmonizeSettings
@@ -71,7 +71,7 @@ def _people(scans: pd.DataFrame) -> pd.DataFrame:
 
 
 def _named_by_id(ids: Sequence[str], cohort: Cohort) -> set[str]:
-    names = {scan.id: {scan.id, scan.time_point, scan.person} for scan in cohort.found}
+    names = {scan.id: {scan.id, scan.time_point, scan.person} for scan in cohort.listed}
     known = sorted(name for own in names.values() for name in own if name)
     matches = match_ids(ids, known, "--reference-ids")
     if unknown := [name for name in ids if name not in matches]:
@@ -90,21 +90,21 @@ def _with_level(level: str, column: pd.Series) -> set[str]:
 
 
 def choose_references(
-    study: Study, cohort: Cohort, usable: Sequence[str], settings: HarmonizeSettings
+    cohort: Cohort, usable: Sequence[str], settings: HarmonizeSettings
 ) -> References:
     """Among the ``usable`` scans. Refuses references whose differences need not be the sites'."""
-    table = cohort.participants.table
+    table, source = cohort.participants.table, cohort.participants.source
 
     def column(name: str) -> pd.Series:
-        cells = table.loc[list(usable), find_column(name, table, study.participants)].dropna()
+        cells = table.loc[list(usable), find_column(name, table, source)].dropna()
         if cells.empty:
-            raise InputError(f"{study.participants}: column '{cells.name}' is empty. Fill it in.")
+            raise InputError(f"{source}: column '{cells.name}' is empty. Fill it in.")
         return as_levels(cells)
 
     site, group = column(settings.site), column(settings.group)
     if lacking := [scan for scan in usable if scan not in site.index]:
         raise InputError(
-            f"{study.participants}: column '{site.name}' is empty for {listing(lacking)}. Fill it "
+            f"{source}: column '{site.name}' is empty for {listing(lacking)}. Fill it "
             f"in, or exclude them in {SETTINGS}."
         )
     if site.nunique() < 2:

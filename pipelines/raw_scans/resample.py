@@ -1,10 +1,11 @@
 """Bring one raw scan onto a template, as harmonics. Studies and trained models share this."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import median_low
+from typing import Any, NotRequired, cast
 
 import numpy as np
 from scipy.linalg import polar
@@ -20,11 +21,11 @@ from dmri_dcnn.diffusion.signal import (
     select_shell,
 )
 from dmri_dcnn.diffusion.volumes import Mask, MaskedSignal, Volume, find_brain, resample, shift
-from dmri_dcnn.errors import InputError
+from dmri_dcnn.errors import InputError, attempt_each, concerning
 from dmri_dcnn.io.formats.dwi import DwiFiles, read_gradients
 from dmri_dcnn.io.formats.images import Grid, read_mask, read_voxels
 from dmri_dcnn.io.formats.transforms import read_transform
-from dmri_dcnn.io.store.provenance import Record
+from dmri_dcnn.io.store.sidecars import Json, Sidecar
 from dmri_dcnn.listing import listing
 from dmri_dcnn.settings import GradientSettings, ResampleSettings
 
@@ -39,6 +40,15 @@ class SignalSpec(GradientSettings):
 
     shell: float | None = None
     order: int = 2
+
+
+class SignalRecord(Sidecar):
+    """One resampled scan. A registered one also has its ``transform``, and the measures of that."""
+
+    directions: int
+    voxels: int
+    unusable_voxels: int
+    transform: NotRequired[list[list[float]]]
 
 
 @dataclass(frozen=True)
@@ -59,7 +69,7 @@ class Space:
     transform_format: str | None = None
 
     @property
-    def description(self) -> Record:
+    def description(self) -> Json:
         """All but the template's values, for JSON."""
         return {
             "shape": list(self.template.values.shape),
@@ -71,7 +81,7 @@ class Space:
         }
 
     @classmethod
-    def described(cls, description: Record, values: Array) -> "Space":
+    def described(cls, description: Json, values: Array) -> "Space":
         return cls(
             Volume(values, np.array(description["affine"])),
             Grid(tuple(description["source_shape"]), np.array(description["source_affine"])),
@@ -97,36 +107,24 @@ class Shell:
         return Volume(values, self.grid.affine)
 
 
-def read_acquisition(files: DwiFiles, settings: GradientSettings) -> tuple[Gradients, Grid]:
-    return read_gradients(files, b0_threshold=settings.b0_threshold, scale_b=settings.scale_b)
-
-
 def shell_for(recipe: SignalSpec, gradients: Gradients, files: DwiFiles) -> Gradients:
     """The table of b=0 and the recipe's shell, which is checked to be enough for its order."""
-    try:
+    with concerning(files.dwi):
         gradients = select_shell(gradients, recipe.shell)
         require_order(gradients, recipe.order)
-    except InputError as error:
-        raise InputError(f"{files.dwi}: {error}") from error
     return gradients
 
 
-def common_recipe(tables: Sequence[Gradients], settings: ResampleSettings) -> SignalSpec:
+def common_recipe(tables: Mapping[str, Gradients], settings: ResampleSettings) -> SignalSpec:
     """The shell and the order that most scans have, unless the user has named them."""
     shell = settings.shell
     if shell is None:
-        for gradients in tables:
+        for gradients in tables.values():
             select_shell(gradients, None)
-        shell = median_low(round(gradients.shells[0], -1) for gradients in tables)
-    orders, refusals = [], []
-    for gradients in tables:
-        try:
-            orders.append(settings.order or highest_order(select_shell(gradients, shell)))
-        except InputError as error:
-            refusals.append(error)
-    if not orders:
-        raise refusals[0]
-    return SignalSpec(settings.b0_threshold, settings.scale_b, float(shell), median_low(orders))
+        shell = median_low(round(gradients.shells[0], -1) for gradients in tables.values())
+    orders = attempt_each(lambda t: settings.order or highest_order(select_shell(t, shell)), tables)
+    order = median_low((orders.results or orders.required()).values())
+    return SignalSpec(settings.b0_threshold, settings.scale_b, float(shell), order)
 
 
 def describe_recipe(recipe: SignalSpec, settings: ResampleSettings) -> None:
@@ -140,7 +138,7 @@ def describe_recipe(recipe: SignalSpec, settings: ResampleSettings) -> None:
 
 def read_shell(files: DwiFiles, recipe: SignalSpec, *, brain_only: bool) -> Shell:
     """With ``brain_only``, a scan that has no mask gets one."""
-    acquired, grid = read_acquisition(files, recipe)
+    acquired, grid = read_gradients(files, recipe)
     gradients = shell_for(recipe, acquired, files)
     mask = np.zeros(grid.shape, bool)
     mask[np.unravel_index(read_mask(files.mask, grid), grid.shape, order="F")] = True
@@ -152,10 +150,8 @@ def read_shell(files: DwiFiles, recipe: SignalSpec, *, brain_only: bool) -> Shel
         if (mean > 0).any():
             mask = find_brain(mean.reshape(grid.shape))
             signal = signal[:, mask.ravel()]
-    try:
+    with concerning(files.dwi):
         ratios, usable = attenuations(signal, gradients)
-    except InputError as error:
-        raise InputError(f"{files.dwi}: {error}") from error
     mask[mask.copy()] = usable
     return Shell(ratios, mask, gradients.directions[weighted], grid, int((~usable).sum()))
 
@@ -165,7 +161,7 @@ def _shown(grid: Grid) -> str:
     return f"{'x'.join(map(str, grid.shape))} voxels of {grid.voxel_mm:.3g} mm from ({origin})"
 
 
-def _place(files: DwiFiles, shell: Shell, space: Space, given: Path | None) -> tuple[Array, Record]:
+def _place(files: DwiFiles, shell: Shell, space: Space, given: Path | None) -> tuple[Array, Json]:
     """The transform from the template's world to the scan's, and measures of its fit."""
     if given and space.transform_format:
         transform = read_transform(given, space.transform_format, shell.grid, space.source)
@@ -177,22 +173,20 @@ def _place(files: DwiFiles, shell: Shell, space: Space, given: Path | None) -> t
                 f"--transform-format, and that the scan was the moving image."
             ) from error
         return transform, asdict(fit)
-    try:
+    with concerning(files.dwi):
         transform, fit = register(space.template, shell.anatomy)
-    except InputError as error:
-        raise InputError(f"{files.dwi}: {error}") from error
     return transform, asdict(fit)
 
 
 def resample_scan(
     files: DwiFiles, recipe: SignalSpec, space: Space | None, given: Path | None = None
-) -> tuple[MaskedSignal, Record]:
+) -> tuple[MaskedSignal, SignalRecord]:
     """Harmonics in the template's axes and a summary. Without ``space``, on the scan's grid.
 
     ``given`` is a transform to use in place of registration.
     """
     shell = read_shell(files, recipe, brain_only=bool(space and not space.aligned))
-    summary: Record = {"directions": len(shell.directions), "unusable_voxels": shell.unusable}
+    summary: Json = {"directions": len(shell.directions), "unusable_voxels": shell.unusable}
     directions = shell.directions
     if space and space.aligned:
         if not shell.grid.matches(space.source):
@@ -220,10 +214,10 @@ def resample_scan(
                 summary["overlap"] = dice(signal.mask, usual)
         if not signal.mask.any():
             raise InputError(f"{files.dwi} has no signal where the others have. Check its mask.")
-    return signal, summary | {"voxels": int(signal.mask.sum())}
+    return signal, cast(SignalRecord, summary | {"voxels": int(signal.mask.sum())})
 
 
-def warn_of_poor_fits(summaries: Mapping[str, Record]) -> None:
+def warn_of_poor_fits(summaries: Mapping[str, Mapping[str, Any]]) -> None:
     """Of scans that can be used, but that a classifier could tell from the others."""
     likenesses = [own["likeness"] for own in summaries.values() if own.get("likeness")]
     doubts = {

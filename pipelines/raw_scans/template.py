@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,12 +15,12 @@ from dmri_dcnn.diffusion.volumes import Volume, find_brain, grid_around, resampl
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.formats.dwi import DwiFiles
 from dmri_dcnn.io.formats.images import Grid, read_mask, write_image
-from dmri_dcnn.io.store.provenance import Record, key_of
+from dmri_dcnn.io.store.sidecars import Json, Sidecar, key_of
 from dmri_dcnn.io.store.signals import read_volume
-from dmri_dcnn.pipelines.execution.executor import Sharing, current_sharing, shared_as
-from dmri_dcnn.pipelines.execution.job import Job, run_stage
-from dmri_dcnn.pipelines.execution.workers import run_all
+from dmri_dcnn.pipelines.execution.executor import Executor
+from dmri_dcnn.pipelines.execution.job import RECORD, Job
 from dmri_dcnn.pipelines.raw_scans.resample import SignalSpec, Space, read_shell
+from dmri_dcnn.pipelines.study.workspace import Workspace
 from dmri_dcnn.settings import ResampleSettings
 
 STAGE, IMAGE = "template", "template.nii.gz"
@@ -28,6 +29,12 @@ _MOST_STARTS = 3
 _MOST_VOXELS = 300**3
 
 log = logging.getLogger(__name__)
+
+
+class TemplateRecord(Sidecar):
+    """The template's sidecar, with `Space.description`."""
+
+    space: Json
 
 
 def given_space(path: Path, settings: ResampleSettings) -> Space:
@@ -49,43 +56,34 @@ def given_space(path: Path, settings: ResampleSettings) -> Space:
 def _shared_space(paths: Sequence[Path], grid: Grid) -> Space:
     counts, masks = np.zeros(np.prod(grid.shape), np.float32), 0
     for path in paths:
-        try:
+        with suppress(InputError):  # It is reported when the scan itself is resampled.
             counts[read_mask(path, grid)] += 1
             masks += 1
-        except InputError:
-            continue  # It is reported when the scan itself is resampled.
     shares = counts / masks if masks else counts + 1
     return Space(Volume(shares.reshape(grid.shape, order="F"), grid.affine).cropped(), grid, True)
 
 
-def _anatomy(recipe: SignalSpec, files: DwiFiles) -> Volume | str:
-    try:
-        return read_shell(files, recipe, brain_only=True).anatomy.cropped()
-    except InputError as error:
-        return str(error)
+def _anatomy(recipe: SignalSpec, files: DwiFiles) -> Volume:
+    return read_shell(files, recipe, brain_only=True).anatomy.cropped()
 
 
-def _transform(start: Volume, scan: Volume) -> Array | None:
-    try:
-        return np.eye(4) if scan is start else register(start, scan)[0]
-    except InputError:
-        return None
+def _transform(start: Volume, scan: Volume) -> Array:
+    return np.eye(4) if scan is start else register(start, scan)[0]
 
 
 def _cohort_space(
-    files: Sequence[DwiFiles], recipe: SignalSpec, voxel_mm: float, jobs: int | None
+    files: Mapping[str, DwiFiles], recipe: SignalSpec, voxel_mm: float, executor: Executor
 ) -> Space:
     """Register the scans to one of middling size, and average those that fit it."""
-    read = run_all(partial(_anatomy, recipe), files, jobs, "Reading scans for the template")
-    scans = [scan for scan in read if isinstance(scan, Volume)]
-    if not scans:
-        raise InputError(f"No template could be made. {read[0]}")
+    read = executor.map("Reading scans for the template", partial(_anatomy, recipe), files)
+    scans = list((read.results or read.required(" So no template could be made.")).values())
     middle = np.percentile([scan.brain_mm3 for scan in scans], 50, method="higher")
     for start in sorted(scans, key=lambda scan: abs(scan.brain_mm3 - middle))[:_MOST_STARTS]:
-        found = run_all(partial(_transform, start), scans, jobs, "Making the template")
-        fitting = [scan for scan, own in zip(scans, found, strict=True) if own is not None]
-        if 2 * len(fitting) > len(scans):
-            template = average(fitting, [own for own in found if own is not None], voxel_mm)
+        placed = executor.map(
+            "Making the template", partial(_transform, start), read.results
+        ).results
+        if 2 * len(fitting := [read.results[scan] for scan in placed]) > len(scans):
+            template = average(fitting, list(placed.values()), voxel_mm)
             log.info("Made a template from %d scan(s), without their labels.", len(fitting))
             return Space(template, Grid(template.values.shape, template.affine))
     raise InputError(
@@ -95,7 +93,7 @@ def _cohort_space(
     )
 
 
-def _store(make: Callable[[], Space], out: Path) -> Record:
+def _store(make: Callable[[], Space], out: Path) -> TemplateRecord:
     space = make()
     write_image(out / IMAGE, space.template.values, space.template.affine)
     return {"space": space.description}
@@ -111,15 +109,16 @@ def _commonest(grids: Mapping[str, Grid]) -> Grid:
     return max(alike, key=len)[0]
 
 
-def template_job(
-    folder: Path,
+def update_template(
+    study: Workspace,
     files: Mapping[str, DwiFiles],
     grids: Mapping[str, Grid],
     recipe: SignalSpec,
     settings: ResampleSettings,
-    jobs: int | None,
-) -> Job:
-    options: Record
+    force: bool,
+) -> Json:
+    """Bring the study's template up to date, and return the description of its `Space`."""
+    options: Json
     if settings.aligned:
         grid = _commonest(grids)
         inputs = {
@@ -128,9 +127,7 @@ def template_job(
         options = {"grid": [grid.shape, grid.affine.tolist()]}
         make = partial(_shared_space, list(inputs.values()), grid)
     elif settings.template:
-        inputs = {"template": folder / settings.template}
-        if inputs["template"].resolve() == template_path(folder).resolve():
-            raise InputError(f"{inputs['template']} would be overwritten. Give a copy of it.")
+        inputs = {"template": study.folder / settings.template}
         options = {"voxel_mm": settings.voxel_mm, "transform_format": settings.transform_format}
         make = partial(given_space, inputs["template"], settings)
     else:
@@ -145,24 +142,16 @@ def template_job(
             "voxel_mm": settings.voxel_mm,
             "members": {scan: own.options for scan, own in members.items()},
         }
-        cores = jobs if current_sharing().slurm is None else None  # There, --jobs counts tasks.
-        make = partial(_cohort_space, list(members.values()), recipe, settings.voxel_mm, cores)
-    return Job(folder / STAGE, options, inputs, partial(_store, make))
-
-
-def make_space(job: Job, *, force: bool) -> Record:
-    """Bring a `template_job` up to date, and return the description of its `Space`."""
+        make = partial(_cohort_space, members, recipe, settings.voxel_mm, study.executor.local)
+    job = Job("signals", study.folder / STAGE / RECORD, options, inputs, partial(_store, make))
     # Every shard needs the template: the first to come makes it, and the others wait.
-    with shared_as(Sharing(slurm=current_sharing().slurm)):
-        outcome = run_stage("Template", {STAGE: job}, 1, force=force)
-    if outcome.failures:
-        raise InputError(outcome.failures[STAGE])
-    return outcome.records[STAGE]["space"]
+    alone = replace(study.executor, jobs=1, shard=None)
+    return alone.run("Template", {STAGE: job}, force).required()[STAGE]["space"]
 
 
 def template_path(folder: Path) -> Path:
     return folder / STAGE / IMAGE
 
 
-def read_space(folder: Path, description: Record) -> Space:
+def read_space(folder: Path, description: Json) -> Space:
     return Space.described(description, read_volume(template_path(folder)).values)

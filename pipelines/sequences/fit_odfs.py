@@ -12,17 +12,17 @@ from dmri_dcnn.diffusion.gradients import Gradients
 from dmri_dcnn.diffusion.noise import SAMPLE_VOXELS
 from dmri_dcnn.diffusion.odfs import BASIS, OdfFitter, OdfModel, choose_model
 from dmri_dcnn.diffusion.protocols import same_shells
-from dmri_dcnn.errors import InputError
+from dmri_dcnn.errors import InputError, Outcome, attempt_each, concerning
 from dmri_dcnn.io.formats.dwi import DwiFiles, read_gradients
 from dmri_dcnn.io.formats.images import read_mask, read_voxels, write_voxels
 from dmri_dcnn.io.store.footprints import read_footprints
-from dmri_dcnn.io.store.provenance import Record
-from dmri_dcnn.io.store.study import SETTINGS, Study
+from dmri_dcnn.io.store.options import remember
+from dmri_dcnn.io.store.study import SETTINGS
 from dmri_dcnn.listing import listing
-from dmri_dcnn.pipelines.execution.job import Job, Outcome, run_stage
-from dmri_dcnn.pipelines.sequences import trace as trace_bundles
-from dmri_dcnn.pipelines.study.cohort import Cohort
-from dmri_dcnn.pipelines.study.remembered import remember
+from dmri_dcnn.pipelines.execution.job import Job
+from dmri_dcnn.pipelines.sequences.fit import FitRecord
+from dmri_dcnn.pipelines.sequences.trace import footprints_file, trace_study
+from dmri_dcnn.pipelines.study.workspace import Workspace
 from dmri_dcnn.settings import GradientSettings
 
 STAGE, IMAGE = "odfs", "odf.nii.gz"
@@ -36,16 +36,14 @@ def _fit(
     model: OdfModel | None,
     traces: Path | None,
     out: Path,
-) -> Record:
-    gradients, grid = read_gradients(files, **asdict(settings))
+) -> FitRecord:
+    gradients, grid = read_gradients(files, settings)
     model = model or choose_model(gradients)
-    try:
+    with concerning(files.bvec):
         fitter = OdfFitter(model, gradients)
-    except InputError as error:
-        raise InputError(f"{files.bvec}: {error}") from error
     voxels = brain = read_mask(files.mask, grid)
     if traces:
-        visited = [trace.voxels for trace in read_footprints(traces).values()]
+        visited = [part.voxels for part in read_footprints(traces).values()]
         voxels = brain[np.isin(brain, np.concatenate([brain[:0], *visited]), kind="table")]
     # Noise is measured all over the brain, so that it does not echo a change in the bundles.
     sample = brain[:: -(-len(brain) // SAMPLE_VOXELS)]
@@ -66,35 +64,32 @@ def _fit(
     }
 
 
-def odf_job(
+def scan_job(
     files: DwiFiles,
     settings: GradientSettings,
     out: Path,
     model: OdfModel | None = None,
     traces: Path | None = None,
-) -> Job:
+) -> Job[FitRecord]:
     options = asdict(settings) | files.options | (asdict(model) if model else {})
     inputs = files.paths | ({"traces": traces} if traces else {})
-    return Job(out, options, inputs, partial(_fit, files, settings, model, traces), "odf.json")
+    return Job(
+        STAGE, out / "odf.json", options, inputs, partial(_fit, files, settings, model, traces)
+    )
 
 
-def describe_odfs(records: list[Record]) -> None:
+def describe(records: list[FitRecord]) -> None:
     first = records[0]
     name = {"shore": "SHORE", "csa": "constant solid angle (CSA)"}[first["model"]]
     shells = ", ".join(map(str, first["shells_used"]))
-    log.info(
-        "ODFs are %s of order %d, from b = %s, in the basis %s.",
-        name,
-        first["order"],
-        shells,
-        BASIS,
-    )
-    counts = (sum(record[key] for record in records) for key in ("voxels", "unusable_voxels"))
+    text = "ODFs are %s of order %d, from b = %s, in the basis %s."
+    log.info(text, name, first["order"], shells, BASIS)
+    counts = np.sum([(record["voxels"], record["unusable_voxels"]) for record in records], 0)
     log.info("Of %d voxels, %d are unusable.", *counts)
 
 
 def _common_model(tables: dict[str, Gradients]) -> OdfModel:
-    """The model that most scans call for. An ODF's shape depends on b, so shells must agree."""
+    """Return the model that most scans call for. Shells must agree, as ODFs depend on b."""
     protocols: dict[tuple[int, ...], list[str]] = {}
     for scan, gradients in tables.items():
         shells = tuple(gradients.shells)
@@ -112,44 +107,19 @@ def _common_model(tables: dict[str, Gradients]) -> OdfModel:
     return Counter(map(choose_model, tables.values())).most_common(1)[0][0]
 
 
-def fit_study_odfs(
-    study: Study,
-    cohort: Cohort,
-    settings: GradientSettings,
-    jobs: int | None,
-    *,
-    force: bool = False,
-) -> Outcome:
-    files = {scan.id: scan.files for scan in cohort.scans if scan.files}
-    if not files:
+def fit_cohort(study: Workspace, settings: GradientSettings, force: bool) -> Outcome[FitRecord]:
+    """Trace each scan's bundles, and fit the ODFs within them."""
+    if not any(scan.files for scan in study.cohort.scans):
         raise InputError("ODFs cannot be had from fitted tensors. Give each scan's dwi as well.")
-    tables = {}
-    failures = {
-        scan.id: "ODFs need its dwi. Add that to the manifest."
-        for scan in cohort.scans
-        if not scan.files
-    }
-    for scan, own in files.items():
-        try:
-            tables[scan] = read_gradients(own, **asdict(settings))[0]
-        except InputError as error:
-            failures[scan] = str(error)
-    if not tables:
-        return Outcome({}, failures)
-    model = _common_model(tables)
+    scans = {scan.id: scan for scan in study.cohort.scans}
+    tables = attempt_each(lambda scan: read_gradients(scan.series("ODFs need"), settings)[0], scans)
+    if not tables.results:
+        return Outcome({}, tables.failures)
+    model, jobs = _common_model(tables.results), {}
     remember(study, STAGE, settings)
-    traced = trace_bundles.trace_study(
-        study, [scan for scan in cohort.scans if scan.id in tables], jobs
-    )
-    work = {
-        scan: odf_job(
-            files[scan],
-            settings,
-            study.scan_folder(STAGE, scan),
-            model,
-            trace_bundles.footprints_file(study, scan),
-        )
-        for scan in traced.records
-    }
-    fitted = run_stage("Fitting ODFs", work, jobs, force=force)
-    return Outcome(fitted.records, failures | traced.failures | fitted.failures)
+    traced = trace_study(study, [scans[name] for name in tables.results], whole=False)
+    for name in traced.results:
+        out, traces = study.scan_folder(STAGE, name), footprints_file(study, name)
+        jobs[name] = scan_job(scans[name].series("ODFs need"), settings, out, model, traces)
+    fitted = study.executor.run("Fitting ODFs", jobs, force)
+    return Outcome(fitted.results, tables.failures | traced.failures | fitted.failures)

@@ -15,7 +15,7 @@ from dmri_dcnn.diffusion.tensors import low_shells
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.datasets.scans import Scan
 from dmri_dcnn.io.formats.dwi import DwiFiles, read_gradients
-from dmri_dcnn.io.formats.fitted_tensors import TensorFile, read_tensors
+from dmri_dcnn.io.formats.fitted_tensors import read_tensors
 from dmri_dcnn.io.formats.images import Grid, grid_of, open_image, read_mask, read_voxels
 from dmri_dcnn.io.formats.motion import read_motion
 from dmri_dcnn.io.formats.tractograms import read_streamlines
@@ -35,7 +35,7 @@ class Problem(NamedTuple):
 
 @dataclass
 class Findings:
-    """``about`` starts the text of each problem."""
+    """The problems of a scan or a study. ``about`` starts the text of each problem."""
 
     about: str = ""
     problems: list[Problem] = field(default_factory=list)
@@ -59,11 +59,11 @@ class Findings:
                 self.problems.append(problem)
 
 
-def _check_gradients(files: DwiFiles, settings: TensorSettings, data: str, found: Findings) -> None:
-    gradients, grid = read_gradients(
-        files, b0_threshold=settings.b0_threshold, scale_b=settings.scale_b
-    )
-    with found.attempt(f"{files.bvec}: "):
+def _check_gradients(
+    files: DwiFiles, settings: TensorSettings, data: str, findings: Findings
+) -> None:
+    gradients, grid = read_gradients(files, settings)
+    with findings.attempt(f"{files.bvec}: "):
         if data == "tensor":
             gradients = low_shells(gradients, settings.max_b)
         else:
@@ -71,51 +71,45 @@ def _check_gradients(files: DwiFiles, settings: TensorSettings, data: str, found
 
             if shortfall := choose_model(gradients).shortfall(gradients):
                 raise InputError(shortfall)
-        found.acquisition = Acquisition(gradients.shells, len(gradients.volumes), grid.voxel_mm)
+        findings.acquisition = Acquisition(gradients.shells, len(gradients.volumes), grid.voxel_mm)
 
 
-def _check_bundles(scan: Scan, grid: Grid, brain: NDArray[np.intp], found: Findings) -> None:
+def _check_bundles(scan: Scan, grid: Grid, brain: NDArray[np.intp], findings: Findings) -> None:
     for name, path in scan.bundles.items():
-        with found.attempt(f"{name} will be left out: ", is_error=False):
-            trace = bundle_footprint(*read_streamlines(path, grid, name), grid.affine, grid.shape)
-            if flag := count_flag(scan.id, name, trace.streamlines, trace.distinct):
-                found.warn(f"{name} is {flag.detail}.")
-            inside = np.isin(trace.voxels, brain, kind="table")[:, None].astype(float)
-            weights, _ = node_weights(trace, STATIONS, inside, reverse=False)
+        with findings.attempt(f"{name} will be left out: ", is_error=False):
+            footprint = bundle_footprint(
+                *read_streamlines(path, grid, name), grid.affine, grid.shape
+            )
+            if flag := count_flag(scan.id, name, footprint.streamlines, footprint.distinct):
+                findings.warn(f"{name} is {flag.detail}.")
+            inside = np.isin(footprint.voxels, brain, kind="table")[:, None].astype(float)
+            weights, _ = node_weights(footprint, STATIONS, inside, reverse=False)
             outside = np.isnan(weights[:, 0]).mean() if inside.any() else 1
             if outside > _MOST_OUTSIDE:
-                found.warn(f"{outside:.0%} of {name} lies outside the image or mask.")
-
-
-def _check_tensors(file: TensorFile, dwi: DwiFiles | None, found: Findings) -> None:
-    grid = read_tensors(file)[2]
-    found.acquisition = Acquisition((), 0, grid.voxel_mm)
-    if dwi and not grid.matches(grid_of(open_image(dwi.dwi))):
-        found.fail(f"{file.tensor} is not stored on the grid of {dwi.dwi}. Give only one.")
+                findings.warn(f"{outside:.0%} of {name} lies outside the image or mask.")
 
 
 def check_scan(settings: TensorSettings, data: str, scan: Scan) -> Findings:
-    found, files = Findings(f"{scan.id}: "), scan.files or scan.tensors
+    findings, files = Findings(f"{scan.id}: "), scan.files or scan.tensors
     assert files is not None
     image = files.paths["dwi" if scan.files else "tensor"]
-    with found.attempt(is_error=False):
-        found.motion = read_motion(scan)
-    with found.attempt():
+    with findings.attempt(is_error=False):
+        findings.motion = read_motion(scan)
+    with findings.attempt():
         if scan.tensors and data == "tensor":
-            _check_tensors(scan.tensors, scan.files, found)
-        elif scan.files:
-            _check_gradients(scan.files, settings, data, found)
+            grid = read_tensors(scan.tensors, scan.files.dwi if scan.files else None)[2]
+            findings.acquisition = Acquisition((), 0, grid.voxel_mm)
         else:
-            found.fail("ODFs need its dwi. Add that to the manifest.")
-    with found.attempt():
+            _check_gradients(scan.series("ODFs need"), settings, data, findings)
+    with findings.attempt():
         grid = grid_of(open_image(image))
         brain = read_mask(None, grid)
-        with found.attempt():
+        with findings.attempt():
             brain = read_mask(files.mask, grid)
-        _check_bundles(scan, grid, brain, found)
+        _check_bundles(scan, grid, brain, findings)
         if scan.files:
             # Any voxel takes the whole file to read, which finds one that is cut short.
             signal = read_voxels(image, brain[:: -(-len(brain) // _SAMPLED_VOXELS)])
             if not (signal > 0).any():
-                found.fail(f"{image} holds no signal. Check the image and its mask.")
-    return found
+                findings.fail(f"{image} holds no signal. Check the image and its mask.")
+    return findings

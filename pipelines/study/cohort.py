@@ -1,14 +1,14 @@
 """A study's scans as they are on disk now, joined to its participants table."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from dmri_dcnn import limits
-from dmri_dcnn.conventions import BVEC_CONVENTIONS
 from dmri_dcnn.diffusion.sequences import BundleSequences
-from dmri_dcnn.errors import InputError
+from dmri_dcnn.errors import InputError, concerning
+from dmri_dcnn.inference.missing_nodes import fill_missing
 from dmri_dcnn.io.datasets import bids, manifest, tracula
 from dmri_dcnn.io.datasets.participants import (
     Participants,
@@ -17,14 +17,14 @@ from dmri_dcnn.io.datasets.participants import (
     match_ids,
 )
 from dmri_dcnn.io.datasets.scans import Scan
-from dmri_dcnn.io.formats.tables import find_column
-from dmri_dcnn.io.profiles.bundles import read_profiles
+from dmri_dcnn.io.profiles.bundles import as_sequences
 from dmri_dcnn.io.profiles.sources import find_profiles
-from dmri_dcnn.io.store.study import SETTINGS, Study, write_study
+from dmri_dcnn.io.store.sidecars import Fingerprint, fingerprint, key_of
+from dmri_dcnn.io.store.study import SETTINGS, Study
 from dmri_dcnn.listing import by_reason, listing
 from dmri_dcnn.stats.design import Design, DesignSpec, build_design
 
-EXCLUDED = f"excluded in {SETTINGS}"
+EXCLUDED, NOT_IN_INPUT = f"excluded in {SETTINGS}", "no such bundle in the input"
 
 log = logging.getLogger(__name__)
 
@@ -35,78 +35,133 @@ class Cohort:
 
     Attributes
     ----------
-    found
+    listed
         Every scan in the input.
-    scans
-        Those with a row that the user has not excluded, less their excluded bundles.
-    left_out
-        The reason for each of the others.
     profiles
         The sequences of a study of profile tables, before any gap is filled.
+    scans
+        The scans with a row that the user has not excluded, less their excluded bundles.
+    left_out
+        The reason for each of the others.
+    tables
+        The profile tables' fingerprints, from before they were read.
     """
 
-    found: list[Scan]
-    scans: list[Scan]
-    participants: Participants
-    left_out: dict[str, str]
+    listed: list[Scan]
     profiles: list[BundleSequences]
+    participants: Participants
+    scans: list[Scan]
+    left_out: dict[str, str]
+    tables: dict[str, Fingerprint] = field(default_factory=dict)
 
     @property
     def bundles(self) -> list[str]:
-        return bundle_names(self.scans, self.profiles)
+        return _bundle_names(self.scans, self.profiles)
 
+    @property
+    def key(self) -> str:
+        """Stands for who is in the cohort, with which bundles."""
+        return key_of([(scan.id, scan.failed_bundles) for scan in self.scans])
 
-def bundle_names(scans: Sequence[Scan], profiles: Sequence[BundleSequences]) -> list[str]:
-    traced = (name for scan in scans for name in (*scan.bundles, *scan.failed_bundles))
-    return sorted({*traced, *(bundle.name for bundle in profiles)})
+    def absent(
+        self, bundle: str, present: Collection[str], why: Mapping[str, str]
+    ) -> dict[str, str]:
+        """Return the reason for each scan that is out of a bundle, or is not among ``present``."""
+        present = {*present}
+        return {
+            scan.id: scan.failed_bundles.get(bundle) or why.get(scan.id, NOT_IN_INPUT)
+            for scan in self.scans
+            if bundle in scan.failed_bundles or scan.id not in present
+        }
 
+    def filled(self, profile: BundleSequences) -> BundleSequences:
+        """Return one of `profiles` for the cohort's scans, after the rule for missing nodes."""
+        absent = self.absent(profile.name, profile.scans, {})
+        kept = profile.among([scan.id for scan in self.scans if scan.id not in absent])
+        return fill_missing(replace(kept, left_out=absent), "are missing or not positive")
 
-class ScanFinder:
-    """Finds the scans that an exclusion means: by their own, time point's or person's ID."""
-
-    def __init__(self, scans: Sequence[Scan]) -> None:
-        self._alike: dict[str, dict[str, list[Scan]]] = defaultdict(lambda: defaultdict(list))
-        for scan in scans:
-            for label in dict.fromkeys(filter(None, (scan.id, scan.time_point, scan.person))):
-                self._alike[loosest_spelling(label)][label].append(scan)
-
-    def named(self, name: str) -> list[Scan]:
-        alike = self._alike[loosest_spelling(name)]
-        match = match_ids([name], list(alike), SETTINGS).get(name)
-        if match is None:
-            raise InputError(f"{SETTINGS} excludes '{name}', but no scan has that ID. Correct it.")
-        return alike[match]
-
-
-def require_bundle(name: str, known: list[str]) -> None:
-    if name not in known:
-        raise InputError(
-            f"{SETTINGS} excludes the bundle '{name}', but there are only {listing(known, 50)}."
+    def spelled(self, spec: DesignSpec) -> DesignSpec:
+        """Return a design's columns as the table spells them, and its column of people if any."""
+        participants, column = self.participants, self.participants.column
+        spec = DesignSpec(
+            column(spec.group),
+            spec.levels,
+            tuple(map(column, spec.covariates)),
+            spec.blocks and column(spec.blocks),
+            column(spec.person) if spec.person else participants.person,
+            tuple(map(column, spec.categorical)),
+            tuple(map(column, spec.continuous)),
         )
+        if not spec.person and any(scan.longitudinal and not scan.person for scan in self.scans):
+            raise InputError(
+                f"The input is longitudinal, but does not say whose each scan is. Add a column "
+                f"person_id to {participants.source}, or name such a column with --person."
+            )
+        known, table = participants.person, participants.table
+        if known and spec.person not in (None, known):
+            counts = table[spec.person].str.casefold().groupby(table[known]).nunique()
+            if parted := list(counts.index[counts > 1]):
+                raise InputError(
+                    f"Column '{spec.person}' differs between the scans of {listing(parted)}, so "
+                    f"--person would treat them as different people. Name another column, or none."
+                )
+        return spec
+
+    def design(self, spec: DesignSpec, skip: Collection[str] = ()) -> Design:
+        """Build the design that the user asks for, without the scans in ``skip``."""
+        table = self.participants.table.loc[[s.id for s in self.scans if s.id not in skip]]
+        spec = self.spelled(spec)
+        with concerning(self.participants.source):
+            return build_design(table, spec)
 
 
-def join_cohort(study: Study, found: list[Scan], profiles: list[BundleSequences]) -> Cohort:
-    """Apply the participants table and the user's exclusions to the scans found."""
-    participants = join_participants(study.participants, found, study.id_column)
-    finder = ScanFinder(found)
+def _bundle_names(scans: Sequence[Scan], profiles: Sequence[BundleSequences]) -> list[str]:
+    tracked = (name for scan in scans for name in (*scan.bundles, *scan.failed_bundles))
+    return sorted({*tracked, *(bundle.name for bundle in profiles)})
+
+
+def join_cohort(
+    listed: list[Scan],
+    profiles: list[BundleSequences],
+    participants: Participants,
+    exclude: Sequence[str] = (),
+    exclude_bundles: Mapping[str, list[str]] | None = None,
+) -> Cohort:
+    """Apply the participants table and the user's exclusions to the scans of the input."""
+    alike: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for scan in listed:
+        for label in dict.fromkeys(filter(None, (scan.id, scan.time_point, scan.person))):
+            alike[loosest_spelling(label)][label].append(scan.id)
+
+    def named(name: str) -> list[str]:
+        """Return the scans that have this ID, or whose time point or person has it."""
+        labels = alike[loosest_spelling(name)]
+        if (match := match_ids([name], list(labels), SETTINGS).get(name)) is None:
+            raise InputError(f"{SETTINGS} excludes '{name}', but no scan has that ID. Correct it.")
+        return labels[match]
+
     left_out = dict.fromkeys(participants.scans_without_row, "no row in the participants table")
-    left_out |= {scan.id: EXCLUDED for name in study.exclude for scan in finder.named(name)}
-    scans = {scan.id: scan for scan in found}
-    for name, bundles in study.exclude_bundles.items():
-        for named in finder.named(name):
-            scan = scans[named.id]
+    left_out |= {scan: EXCLUDED for name in exclude for scan in named(name)}
+    scans, known = {scan.id: scan for scan in listed}, _bundle_names(listed, profiles)
+    for name, bundles in (exclude_bundles or {}).items():
+        for bundle in {*bundles} - {*known} if known else ():
+            raise InputError(
+                f"{SETTINGS} excludes the bundle '{bundle}', but there are only "
+                f"{listing(known, 50)}."
+            )
+        for scan in map(scans.__getitem__, named(name)):
             scans[scan.id] = replace(
                 scan,
                 bundles={key: path for key, path in scan.bundles.items() if key not in bundles},
                 failed_bundles=scan.failed_bundles | dict.fromkeys(bundles, EXCLUDED),
             )
-    kept = [scans[name] for name in sorted(scans) if name not in left_out]
-    if not kept:
+    if not (kept := [scans[name] for name in sorted(scans) if name not in left_out]):
         raise InputError(f"{SETTINGS} excludes every scan. Shorten its list.")
-    return Cohort(found, kept, participants, left_out, profiles)
+    return Cohort(listed, profiles, participants, kept, left_out)
 
 
 def find_scans(study: Study) -> list[Scan]:
+    """List the scans of a study whose input is not profile tables."""
     if study.kind == "bids":
         return bids.find_scans(study.source, study.bundles, study.suffix, study.bvec_convention)
     if study.kind == "manifest":
@@ -115,135 +170,25 @@ def find_scans(study: Study) -> list[Scan]:
 
 
 def open_cohort(study: Study) -> Cohort:
+    """Read a study's input and its participants table, and join them."""
     if not study.source.exists():
         raise InputError(f"{study.source} does not exist. If it has moved, edit {SETTINGS}.")
+    tables = {}
     if study.kind == "profiles":
-        found, profiles = read_profiles(study.source, study.suffix)
+        source = find_profiles(study.source, study.suffix)
+        for path in source.files:  # Their names count too, as they tell whose each file is.
+            name = "" if path == study.source else f" {path.relative_to(study.source)}"
+            tables[f"profiles{name}"] = fingerprint(path)
+        listed, profiles = as_sequences(source.read(), study.source)
     else:
-        found, profiles = find_scans(study), []
-    known = bundle_names(found, profiles)
-    limits.SCANS.check(len(found), study.source)
-    limits.BUNDLES.check(len(known), study.source)
-    for names in study.exclude_bundles.values():
-        for name in names:
-            require_bundle(name, known)
-    return join_cohort(study, found, profiles)
-
-
-def _describe_inputs(study: Study, cohort: Cohort) -> None:
-    """Say what was chosen on the user's behalf, and which scans lack something."""
-    if study.kind == "profiles":
-        log.info(
-            "Profiles are read from %s.", find_profiles(study.source, study.suffix).description
-        )
-        if cohort.profiles[0].kind == "scalar":
-            log.info("They give FA only, so tests will run on flat geometry.")
-        return
-    for axes, count in Counter(scan.files.axes for scan in cohort.scans if scan.files).items():
-        log.info("Gradients of %d scan(s) are read in %s.", count, BVEC_CONVENTIONS[axes])
-    if example := next((path for s in cohort.scans for path in s.bundles.values()), None):
-        log.info("Bundles are read from files such as %s.", example)
-    else:
-        how = "--bundles DIR" if study.kind == "bids" else "a column 'bundles'"
-        log.warning("No bundles were found. To test bundles, name their folder with %s.", how)
-    if example and (names := [scan.id for scan in cohort.scans if not scan.bundles]):
-        log.warning("Without any bundle: %s.", listing(names))
-    for scan in cohort.scans:
-        for name, reason in scan.failed_bundles.items():
-            log.info("%s lacks %s (%s).", scan.id, name, reason)
-        paths = (scan.files.paths if scan.files else {}) | (
-            scan.tensors.paths if scan.tensors else {}
-        )
-        if absent := [str(path) for path in dict.fromkeys(paths.values()) if not path.is_file()]:
-            log.warning(
-                "%s: cannot find %s. Restore it, or exclude the scan.", scan.id, listing(absent)
-            )
-    if names := [scan.id for scan in cohort.scans if scan.files and not scan.files.mask]:
-        log.info("Without a brain mask, so fitted in every voxel: %s.", listing(names))
-
-
-def create_study(study: Study, *, force: bool = False) -> Cohort:
-    """Check that the inputs can be joined, write study.toml, and say what was found."""
-    if (study.folder / SETTINGS).exists() and not force:
-        raise InputError(
-            f"{study.folder} already holds a study. Edit its {SETTINGS}, or pass --force."
-        )
-    if study.kind == "bids" and study.bundles is None:
-        # Written down, so that a pipeline which is run later does not change the study.
-        study = replace(study, bundles=bids.find_bundles(study.source))
-    cohort = open_cohort(study)
-    write_study(study)
-    participants = cohort.participants
-    log.info("Found %d scans with a row in %s.", len(cohort.scans), study.participants.name)
-    log.info("Bundles (%d): %s.", len(cohort.bundles), listing(cohort.bundles, 50) or "none")
-    _describe_inputs(study, cohort)
-    log.info("Columns: %s.", listing(list(participants.table), 30))
-    if participants.person:
-        people = participants.table[participants.person].nunique()
-        log.info("These are repeated scans of %d people.", people)
-    if names := participants.scans_without_row:
-        log.warning("Left out, with no row in the table: %s.", listing(names, len(names)))
-    if names := participants.rows_without_scan:
-        log.warning("Rows without a scan: %s.", listing(names, len(names)))
-    return cohort
+        listed, profiles = find_scans(study), []
+    limits.SCANS.check(len(listed), study.source)
+    limits.BUNDLES.check(len(_bundle_names(listed, profiles)), study.source)
+    participants = join_participants(study.participants, listed, study.id_column)
+    cohort = join_cohort(listed, profiles, participants, study.exclude, study.exclude_bundles)
+    return replace(cohort, tables=tables)
 
 
 def warn_of_left_out(reasons: Mapping[str, str]) -> None:
     for reason, scans in by_reason(reasons).items():
         log.warning("Left out (%s): %s.", reason, listing(scans))
-
-
-def chosen_bundles(wanted: tuple[str, ...], known: list[str]) -> list[str]:
-    for name in wanted:
-        if name not in known:
-            raise InputError(f"There is no bundle '{name}'. There are: {listing(known, 80)}.")
-    return [name for name in known if name in wanted or not wanted]
-
-
-def spelled_as_in_table(study: Study, cohort: Cohort, spec: DesignSpec) -> DesignSpec:
-    """The user's question with the table's own names, and its column of people if none is named."""
-
-    def column(name: str) -> str:
-        name = find_column(name, cohort.participants.table, study.participants)
-        if cell := cohort.participants.doubtful.get(name):
-            raise InputError(
-                f"{study.participants}: '{cell}' in column '{name}' may or may not be thousands. "
-                f"Write the column without thousands separators, and with one decimal mark."
-            )
-        return name
-
-    spec = DesignSpec(
-        column(spec.group),
-        spec.levels,
-        tuple(map(column, spec.covariates)),
-        spec.blocks and column(spec.blocks),
-        column(spec.person) if spec.person else cohort.participants.person,
-        tuple(map(column, spec.categorical)),
-        tuple(map(column, spec.continuous)),
-    )
-    if not spec.person and any(s.longitudinal and not s.person for s in cohort.scans):
-        raise InputError(
-            f"{study.source} is longitudinal, but does not say whose each scan is. Add a column "
-            f"person_id to {study.participants}, or name such a column with --person."
-        )
-    known, table = cohort.participants.person, cohort.participants.table
-    if known and spec.person not in (None, known):
-        counts = table[spec.person].str.casefold().groupby(table[known]).nunique()
-        if len(parted := counts.index[counts > 1]):
-            raise InputError(
-                f"Column '{spec.person}' differs between the scans of {listing(list(parted))}, "
-                f"so --person would treat them as different people. Name another column, or none."
-            )
-    return spec
-
-
-def design_for(
-    study: Study, cohort: Cohort, spec: DesignSpec, skip: Collection[str] = ()
-) -> Design:
-    """The design for a question in the user's spelling, without the scans in ``skip``."""
-    table = cohort.participants.table.loc[[s.id for s in cohort.scans if s.id not in skip]]
-    spec = spelled_as_in_table(study, cohort, spec)
-    try:
-        return build_design(table, spec)
-    except InputError as error:
-        raise InputError(f"{study.participants}: {error}") from error

@@ -13,7 +13,7 @@ from dmri_dcnn.io.datasets.tracula import write_subject
 from dmri_dcnn.io.formats.tables import write_table
 from dmri_dcnn.io.store.study import SETTINGS, Study
 from dmri_dcnn.pipelines.execution.workers import run_all
-from dmri_dcnn.pipelines.study.cohort import create_study
+from dmri_dcnn.pipelines.study.create import create_study
 from dmri_dcnn.simulation.cohort import Change, Group, Protocol, simulate_scan
 
 TRUTH = "patients have up to 25% more RD in a stretch of lh.cst, and up to 10° of tilt in rh.ilf."

@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
-from dmri_dcnn.errors import InputError
+from dmri_dcnn.errors import attempt_each
 from dmri_dcnn.io.datasets.scans import Scan
 from dmri_dcnn.io.formats.motion import MOTION_COLUMNS, read_motion
 from dmri_dcnn.io.formats.tables import plain
-from dmri_dcnn.io.store.provenance import Record
 from dmri_dcnn.pipelines.study.cohort import Cohort
 from dmri_dcnn.stats.design import DesignSpec
 
@@ -20,24 +20,23 @@ log = logging.getLogger(__name__)
 
 
 def motion_of(scans: Sequence[Scan]) -> dict[str, dict[str, float]]:
-    """A damaged file costs the scan its motion measures, and nothing else."""
-    motion: dict[str, dict[str, float]] = {scan.id: {} for scan in scans}
-    for scan in scans:
-        try:
-            motion[scan.id] = read_motion(scan)
-        except InputError as error:
-            log.warning("%s: %s", scan.id, error)
-    return motion
+    """Read each scan's motion. A damaged file costs the scan these measures, and nothing else."""
+    motion = attempt_each(read_motion, {scan.id: scan for scan in scans})
+    for scan, message in motion.failures.items():
+        log.warning("%s: %s", scan, message)
+    return {scan.id: motion.results.get(scan.id, {}) for scan in scans}
 
 
-def with_scan_columns(cohort: Cohort, quality: Mapping[str, Record]) -> Cohort:
+def with_scan_columns(cohort: Cohort, quality: Mapping[str, Mapping[str, Any]]) -> Cohort:
     """Add the motion measures, and the protocol if there are several. The user's columns win."""
+    if not quality:
+        return cohort
     table = cohort.participants.table
     columns: dict[str, dict[str, str]] = {}
-    for scan, own in quality.items():
-        for name, value in own.get("motion", {}).items():
+    for scan, known in quality.items():
+        for name, value in known.get("motion", {}).items():
             columns.setdefault(name, {})[scan] = repr(value)
-    protocols = {scan: own["protocol"] for scan, own in quality.items() if "protocol" in own}
+    protocols = {scan: known["protocol"] for scan, known in quality.items() if "protocol" in known}
     if len({*protocols.values()}) > 1:
         columns[PROTOCOL] = protocols
     taken = {plain(name) for name in table}
@@ -46,7 +45,7 @@ def with_scan_columns(cohort: Cohort, quality: Mapping[str, Record]) -> Cohort:
 
 
 def needs_scan_columns(spec: DesignSpec) -> bool:
-    """Whether the question can only be checked once the scans have been measured."""
+    """Return whether a design can only be checked once the scans have been measured."""
     measured = {plain(name) for name in (*MOTION_COLUMNS.values(), PROTOCOL)}
     named = (*spec.columns, *spec.categorical, *spec.continuous)
     return not measured.isdisjoint(map(plain, named))

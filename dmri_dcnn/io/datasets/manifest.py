@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dmri_dcnn.conventions import BVEC_CONVENTIONS, TENSOR_FORMATS
-from dmri_dcnn.errors import InputError
+from dmri_dcnn.errors import InputError, concerning
 from dmri_dcnn.io.datasets.bundle_files import is_tractogram, with_bundles
 from dmri_dcnn.io.datasets.participants import PERSON_NAMES, SESSION_NAMES
 from dmri_dcnn.io.datasets.scans import Scan, scan_named
@@ -147,10 +147,8 @@ def find_scans(
         scan = scan_named(row["id"], row.get("session", ""))
         if row.get("person") and columns["person"] != columns["id"]:
             scan = replace(scan, person=row["person"])
-        try:
-            scans.append(_with_files(scan, row, path.parent))
-        except InputError as error:
-            raise InputError(f"{path}, {scan.id}: {error}") from error
+        with concerning(f"{path}, {scan.id}"):
+            scans.append(_with_files(scan, row, path.resolve().parent))
     _require_distinct(scans, path)
     _warn_of_shared_bundles(scans)
     return scans

@@ -11,7 +11,7 @@ import pandas as pd
 
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.datasets.scans import Scan, scan_named
-from dmri_dcnn.io.formats.tables import as_values, plain, read_table
+from dmri_dcnn.io.formats.tables import Frame, as_text, as_values, find_column, plain, read_table
 
 PERSON_NAMES = (
     "participantid",
@@ -46,11 +46,28 @@ class Participants:
         By column, a cell such as 1,500 that could be either of two numbers.
     """
 
+    source: Path | Frame
     table: pd.DataFrame
     person: str | None
     scans_without_row: list[str]
     rows_without_scan: list[str]
     doubtful: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def unmatched(self) -> list[str]:
+        """Warnings of the IDs that have no partner."""
+        sides = {"Left out, with no row in the table": self.scans_without_row}
+        sides["Rows without a scan"] = self.rows_without_scan
+        return [f"{heading}: {', '.join(ids)}." for heading, ids in sides.items() if ids]
+
+    def column(self, name: str) -> str:
+        """Return the column that the user means, unless its numbers are in doubt."""
+        if cell := self.doubtful.get(name := find_column(name, self.table, self.source)):
+            raise InputError(
+                f"{self.source}: '{cell}' in column '{name}' may or may not be thousands. "
+                f"Write the column without thousands separators, and with one decimal mark."
+            )
+        return name
 
 
 def _without_prefix(text: str) -> str:
@@ -88,10 +105,12 @@ def match_ids(wanted: Sequence[str], offered: Sequence[str], source: object) -> 
 
 
 def _named(table: pd.DataFrame, names: Sequence[str]) -> list[str]:
-    return [column for name in names for column in table if plain(column) == name]
+    return [column for name in names for column in table if plain(str(column)) == name]
 
 
-def _rows_of(scans: Sequence[Scan], table: pd.DataFrame, column: str, path: Path) -> dict[str, int]:
+def _rows_of(
+    scans: Sequence[Scan], table: pd.DataFrame, column: str, path: object
+) -> dict[str, int]:
     """Find each scan's row: by its ID, else by its longitudinal time point, else by its person."""
     rows: dict[str, int] = {}
     ids = table[column][table[column] != ""]
@@ -160,8 +179,23 @@ def _is_header(id_names: Sequence[str], row: list[str]) -> bool:
     return bool(id_cells) and sum(map(bool, row)) > 1 and not is_data
 
 
+def row_scans(table: pd.DataFrame, id_column: str | None) -> tuple[Frame, list[Scan]]:
+    """Return a scan for each row of a DataFrame. Without a column of IDs, its index serves."""
+    named = table.reset_index() if table.index.name not in (None, *table) else table
+    ids = _named(named, (plain(id_column),) if id_column else _ID_NAMES)
+    if not ids or not (named[ids[0]].is_unique or _named(named, SESSION_NAMES)):
+        # Repeated IDs name people, whose scans the row numbers then tell apart.
+        scan_ids = [f"{row:06d}" for row in range(len(table))] if ids else table.index
+        named, ids = named.assign(scan_id=scan_ids), ["scan_id"]
+    repeated = [] if named[ids[0]].is_unique else _named(named, SESSION_NAMES)[:1]
+    scans = list(map(scan_named, *(as_text(named[name]) for name in (ids[0], *repeated))))
+    if len({scan.id for scan in scans}) < len(scans):
+        raise InputError("The participants table has two rows for one scan. Give each its own ID.")
+    return Frame(named, "The participants table"), scans
+
+
 def join_participants(
-    path: Path, scans: Sequence[Scan], id_column: str | None = None
+    path: Path | Frame, scans: Sequence[Scan], id_column: str | None = None
 ) -> Participants:
     """Read the table and find each scan's row. Rows are never matched by their order."""
     names = (plain(id_column),) if id_column else _ID_NAMES
@@ -170,6 +204,7 @@ def join_participants(
         f"IDs with --id-column"
     )
     table = read_table(path, partial(_is_header, names), expected)
+    delimiter, table = table.attrs.get("delimiter", ""), table.apply(as_text)
     spellings = {
         loosest_spelling(name)
         for scan in scans
@@ -187,7 +222,7 @@ def join_participants(
         )
     matched = sorted((scan for scan in scans if scan.id in rows), key=lambda scan: scan.id)
     joined = table.loc[[rows[scan.id] for scan in matched]].set_axis([scan.id for scan in matched])
-    values, doubtful = as_values(joined.drop(columns=column), table.attrs["delimiter"])
+    values, doubtful = as_values(joined.drop(columns=column), delimiter)
     joined[values.columns] = values
     if any(scan.session for scan in matched) and not _named(table, [SESSION]):
         joined[SESSION] = [scan.session for scan in matched]
@@ -198,6 +233,7 @@ def join_participants(
         joined[person] = people
     used = {*table[column].loc[list(rows.values())], ""}
     return Participants(
+        path,
         joined,
         person,
         [scan.id for scan in scans if scan.id not in rows],

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.formats.dwi import DwiFiles
 from dmri_dcnn.io.formats.fitted_tensors import TensorFile
 
@@ -38,6 +39,12 @@ class Scan:
     failed_bundles: dict[str, str] = field(default_factory=dict)
     tensors: TensorFile | None = None
     longitudinal: bool = False
+
+    def series(self, purpose: str) -> DwiFiles:
+        """Return the diffusion series. ``purpose`` starts the message if there is none."""
+        if self.files is None:
+            raise InputError(f"{purpose} its dwi. Add that to the manifest.")
+        return self.files
 
     @property
     def time_point(self) -> str | None:

@@ -8,11 +8,12 @@ import numpy as np
 
 from dmri_dcnn.diffusion.gradients import Gradients, make_gradients, to_world
 from dmri_dcnn.diffusion.scalars import Array
-from dmri_dcnn.errors import InputError
+from dmri_dcnn.errors import InputError, concerning
 from dmri_dcnn.io.formats import numerals
 from dmri_dcnn.io.formats.images import Grid, grid_of, open_image
 from dmri_dcnn.io.formats.qsiprep import is_from_qsiprep
 from dmri_dcnn.io.formats.text import read_text
+from dmri_dcnn.settings import GradientSettings
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def _read_numbers(path: Path, *, thousands: bool = False) -> Array:
     rows = _cells(path)
     cells = [(line, cell) for line, row in rows.items() for cell in row]
     marks = numerals.decimal_marks({cell for _, cell in cells})
-    numbers = []
+    numbers, mark = [], max(marks) if thousands and marks else "."
     for line, cell in cells:
         if thousands and len(marks) != 1 and numerals.is_two_faced(cell):
             raise InputError(
@@ -86,7 +87,7 @@ def _read_numbers(path: Path, *, thousands: bool = False) -> Array:
             )
         pointed = cell if thousands else numerals.comma_as_point(cell)
         try:
-            numbers.append(float(numerals.with_decimal_point(pointed, max(marks or "."))))
+            numbers.append(float(numerals.with_decimal_point(pointed, mark)))
         except ValueError as error:
             raise InputError(
                 f"{path}, line {line}: '{cell}' is no number. Keep only numbers."
@@ -119,9 +120,7 @@ def _read_table(files: DwiFiles) -> tuple[Array, Array]:
     return bvals.ravel(), vectors.T if len(vectors) == 3 else vectors
 
 
-def read_gradients(
-    files: DwiFiles, *, b0_threshold: float, scale_b: bool
-) -> tuple[Gradients, Grid]:
+def read_gradients(files: DwiFiles, settings: GradientSettings) -> tuple[Gradients, Grid]:
     """Read the checked gradient table in world axes, and the image's grid. No voxels are read."""
     image = open_image(files.dwi)
     if len(image.shape) < 4 or np.prod(image.shape[3:]) != image.shape[-1]:
@@ -140,8 +139,6 @@ def read_gradients(
             f"{files.bvec}: the vector of volume {broken.argmax()} is not finite. Export it again."
         )
     world = vectors @ to_world(files.axes, image.affine).T
-    try:
-        gradients = make_gradients(bvals, world, b0_threshold=b0_threshold, scale_b=scale_b)
-    except InputError as error:
-        raise InputError(f"{files.bval}, {files.bvec.name}: {error}") from error
-    return gradients, grid_of(image)
+    threshold, scale_b = settings.b0_threshold, settings.scale_b
+    with concerning(f"{files.bval}, {files.bvec.name}"):
+        return make_gradients(bvals, world, b0_threshold=threshold, scale_b=scale_b), grid_of(image)

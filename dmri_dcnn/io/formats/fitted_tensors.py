@@ -57,7 +57,7 @@ def _is_tissue(tensors: Array) -> NDArray[np.bool_]:
     return np.asarray((minors > 0).all(0) & (anisotropy(tensors) > 1e-3))
 
 
-def read_tensors(file: TensorFile) -> tuple[Array, NDArray[np.intp], Grid]:
+def read_tensors(file: TensorFile, dwi: Path | None = None) -> tuple[Array, NDArray[np.intp], Grid]:
     """Read components (voxels, 6) in NIfTI order, world axes and mm²/s; their voxels; the grid.
 
     Empty voxels are zero. Eigenvalues are as they were fitted, so some may be negative.
@@ -68,6 +68,10 @@ def read_tensors(file: TensorFile) -> tuple[Array, NDArray[np.intp], Grid]:
             f"{file.tensor} has shape {image.shape}. Give a tensor image, which has six volumes."
         )
     grid = grid_of(image)
+    if dwi and not grid.matches(grid_of(open_image(dwi))):
+        raise InputError(
+            f"{file.tensor} is not stored on the grid of {dwi}. Give only one of them."
+        )
     voxels = read_mask(file.mask, grid)
     stored = read_voxels(file.tensor, voxels).T.astype(float)
     filled = np.isfinite(stored).all(1) & stored.any(1)

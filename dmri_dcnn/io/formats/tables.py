@@ -8,6 +8,7 @@ import re
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,6 @@ from dmri_dcnn import limits
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.formats.numerals import decimal_marks, is_two_faced, with_decimal_point
 from dmri_dcnn.io.formats.text import read_bytes, read_text, unzipped_size
-from dmri_dcnn.io.store.atomic import new_file
 
 MISSING = (
     *("", "n/a", "na", "nan", "null", "n.a.", "<na>", "-", "--", "\u2013", "\u2014", ".", "?"),
@@ -30,6 +30,34 @@ _FORMULA = re.compile(r"[=@]|[-+](?![\d.]*$)")
 _HEADER_WITHIN = 50
 
 IsHeader = Callable[[list[str]], bool]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A table in memory, to be read in place of a file. Messages call it by ``name``."""
+
+    data: pd.DataFrame
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """Return a column as a file would hold it: whole numbers as such, and gaps empty."""
+    codes, values = pd.factorize(column)
+    whole = (int(v) if isinstance(v, float | np.floating) and v % 1 == 0 else v for v in values)
+    texts = np.array([*(str(value).strip() for value in whole), ""], dtype=object)
+    return pd.Series(texts[codes], column.index, str, column.name)
+
+
+def _frame_cells(frame: Frame, is_header: IsHeader, expected: str) -> pd.DataFrame:
+    """Return a DataFrame with its named index as columns. The cells keep their types."""
+    index = [name for name in frame.data.index.names if name and name not in frame.data]
+    table = frame.data.reset_index(index).reset_index(drop=True).rename(columns=str)
+    if not is_header([plain(name) for name in table]) or table.empty or not table.columns.is_unique:
+        raise InputError(f"{frame} needs rows, no two columns of one name, and {expected}.")
+    return table
 
 
 def plain(name: str) -> str:
@@ -125,8 +153,10 @@ def _sheet_cells(path: Path, is_header: IsHeader) -> tuple[pd.DataFrame, str] | 
     return (next(iter(tables.values())), "") if tables else None
 
 
-def read_table(path: Path, is_header: IsHeader, expected: str) -> pd.DataFrame:
+def read_table(path: Path | Frame, is_header: IsHeader, expected: str) -> pd.DataFrame:
     """Read stripped text cells below the first row whose `plain` names satisfy ``is_header``."""
+    if isinstance(path, Frame):
+        return _frame_cells(path, is_header, expected)
     if path.suffix.lower() in (".xls", ".ods", ".numbers", ".sav"):
         raise InputError(f"{path} is in a format that is not read. Save it as .xlsx or .csv.")
     read = _sheet_cells if path.suffix.lower() in (".xlsx", ".xlsm") else _text_cells
@@ -202,7 +232,7 @@ def _cells(column: pd.Series, digits: int) -> list[object]:
 
 def write_long_table(path: Path, pieces: Iterable[pd.DataFrame], digits: int = 9) -> None:
     """Write rows piece by piece: with commas to a .csv, else with tabs; n/a for what is missing."""
-    with new_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+    with path.open("w", encoding="utf-8", newline="") as file:
         delimiter = "," if path.suffix.lower() == ".csv" else "\t"
         writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
         for index, piece in enumerate(pieces):

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,8 +12,7 @@ from dmri_dcnn.diffusion.sequences import BundleSequences
 from dmri_dcnn.diffusion.units import unit_factor
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.datasets.scans import Scan
-from dmri_dcnn.io.profiles.sources import find_profiles
-from dmri_dcnn.io.profiles.tables import COMPONENTS
+from dmri_dcnn.io.profiles.tables import COMPONENTS, Rows
 
 _LARGEST_FA = 1.23
 """What a tensor with negative eigenvalues can reach."""
@@ -25,7 +23,7 @@ _EIGENVALUES = (1e-8, 0.02)
 log = logging.getLogger(__name__)
 
 
-def _one_row_per_node(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+def _one_row_per_node(table: pd.DataFrame, path: object) -> pd.DataFrame:
     table = table.drop_duplicates()
     if (twice := table.duplicated(["scan", "bundle", "node"])).any():
         row = table[twice].iloc[0]
@@ -36,7 +34,7 @@ def _one_row_per_node(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     return table.reset_index(drop=True)
 
 
-def _require_one_spelling(table: pd.DataFrame, path: Path) -> None:
+def _require_one_spelling(table: pd.DataFrame, path: object) -> None:
     """Refuse two spellings of a bundle, since each would be tested on a part of the cohort."""
     seen: dict[str, str] = {}
     for name in table["bundle"].unique():
@@ -53,7 +51,7 @@ def _unit_factor(values: pd.Series, table: pd.DataFrame) -> Array:
     return unit_factor(_typical(values, table).to_numpy())
 
 
-def _fa(table: pd.DataFrame, path: Path) -> Array | None:
+def _fa(table: pd.DataFrame, path: object) -> Array | None:
     if "fa" not in table:
         return None
     fa = table["fa"].where((table["fa"] > 0) & np.isfinite(table["fa"]))
@@ -67,7 +65,7 @@ def _fa(table: pd.DataFrame, path: Path) -> Array | None:
     return fa.to_numpy()
 
 
-def _points(table: pd.DataFrame, path: Path) -> tuple[str, Array, Array | None]:
+def _points(table: pd.DataFrame, path: object) -> tuple[str, Array, Array | None]:
     """Return the kind of data, each row's point (NaN if it is unusable), and each row's FA."""
     fa = _fa(table, path)
     given = [name for name in COMPONENTS if name in table]
@@ -100,11 +98,9 @@ def _points(table: pd.DataFrame, path: Path) -> tuple[str, Array, Array | None]:
     return "tensor", tensors, anisotropy(tensors) if fa is None or np.isnan(fa).all() else fa
 
 
-def read_profiles(
-    path: Path, suffix: str | None = None
-) -> tuple[list[Scan], list[BundleSequences]]:
-    """Read the scans of a table or folder, and each bundle's sequences (NaN at unusable nodes)."""
-    listed, table = find_profiles(path, suffix).read()
+def as_sequences(profiles: Rows, path: object) -> tuple[list[Scan], list[BundleSequences]]:
+    """Return the scans, and each bundle's sequences with NaN at unusable nodes."""
+    listed, table = profiles
     limits.BUNDLES.check(table["bundle"].nunique(), path)
     _require_one_spelling(table, path)
     table = _one_row_per_node(table, path)

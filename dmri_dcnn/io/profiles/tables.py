@@ -14,7 +14,14 @@ from dmri_dcnn.io.datasets.participants import SESSION_NAMES
 from dmri_dcnn.io.datasets.scans import Scan, scan_named
 from dmri_dcnn.io.formats.folders import entities
 from dmri_dcnn.io.formats.numerals import comma_as_point
-from dmri_dcnn.io.formats.tables import columns_by_role, plain, read_table, without_missing
+from dmri_dcnn.io.formats.tables import (
+    Frame,
+    as_text,
+    columns_by_role,
+    plain,
+    read_table,
+    without_missing,
+)
 from dmri_dcnn.io.formats.text import NotTextError, read_text
 from dmri_dcnn.listing import listing
 
@@ -42,8 +49,11 @@ _TRACTSEG_BUNDLE = (
 log = logging.getLogger(__name__)
 
 
-def numbers_in(cells: pd.Series, path: Path) -> Array:
+def numbers_in(cells: pd.Series, path: object) -> Array:
     """Parse a column of text as numbers, with NaN for missing values."""
+    if cells.dtype.kind in "fiub":
+        return cells.to_numpy(float, na_value=np.nan)
+    cells = cells if cells.dtype == "str" and not cells.hasnans else as_text(cells)
     try:
         return np.array([float(cell or "nan") for cell in np.asarray(cells, dtype=object)])
     except ValueError:
@@ -76,15 +86,18 @@ def _owner(path: Path, root: Path, name: str) -> Scan:
     return scan_named(subject, labels.get("ses", ""))
 
 
-def _read_long(path: Path, keys: Sequence[str]) -> pd.DataFrame:
+def _read_long(path: Path | Frame, keys: Sequence[str]) -> pd.DataFrame:
     """Read a long table: the keys under our names, and known measures under their plain names."""
     cells = read_table(
         path,
         lambda row: all(not {*_KEYS[key]}.isdisjoint(row) for key in keys),
         f"the columns {', '.join(_KEYS[key][0].replace('id', 'ID') for key in keys)}",
     )
-    table = pd.DataFrame({key: cells[col] for key, col in columns_by_role(cells, _KEYS).items()})
-    table["node"] = numbers_in(table["node"], path)
+    roles = columns_by_role(cells, _KEYS)
+    table = pd.DataFrame(
+        {key: as_text(cells[name]) for key, name in roles.items() if key != "node"}
+    )
+    table["node"] = numbers_in(cells[roles["node"]], path)
     if (blank := (table[list(keys)] == "").any(axis=1) | ~np.isfinite(table["node"])).any():
         raise InputError(
             f"{path}: data row {blank.idxmax() + 1} lacks its subject, tract or node. Fill it in."
@@ -108,7 +121,7 @@ def _under_our_names(table: pd.DataFrame) -> pd.DataFrame:
     return table[["scan", "bundle", "node"]].assign(**numbers)
 
 
-def read_group_table(path: Path) -> Rows:
+def read_group_table(path: Path | Frame) -> Rows:
     """Read one long table of every scan, such as nodes.csv or tract_profiles.csv."""
     table = _read_long(path, ("subject", "bundle", "node"))
     if "session" not in table or table["session"].nunique() == 1:

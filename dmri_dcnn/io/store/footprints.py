@@ -1,4 +1,4 @@
-"""The traces made from streamlines, and the .trk files of simulated subjects."""
+"""The footprints made from streamlines, and the .trk files of simulated subjects."""
 
 import json
 from collections.abc import Mapping
@@ -28,15 +28,19 @@ def write_trk(path: Path, paths: list[NDArray[np.intp]], grid: Grid) -> None:
     nib.streamlines.save(tractogram.to_world(), path, header=header)
 
 
-def write_footprints(path: Path, traces: Mapping[str, Footprint]) -> None:
-    arrays: dict[str, NDArray] = {"names": np.frombuffer(json.dumps([*traces]).encode(), np.uint8)}
-    arrays["centres"] = np.array([trace.centre for trace in traces.values()])
-    for index, trace in enumerate(traces.values()):
-        weights = trace.weights
-        arrays[f"voxels{index}"] = trace.voxels.astype(np.int32)
+def write_footprints(path: Path, footprints: Mapping[str, Footprint]) -> None:
+    arrays: dict[str, NDArray] = {
+        "names": np.frombuffer(json.dumps([*footprints]).encode(), np.uint8)
+    }
+    arrays["centres"] = np.array([footprint.centre for footprint in footprints.values()])
+    for index, footprint in enumerate(footprints.values()):
+        weights = footprint.weights
+        arrays[f"voxels{index}"] = footprint.voxels.astype(np.int32)
         arrays[f"values{index}"] = weights.data.astype(np.float32)
         arrays[f"layout{index}"] = np.concatenate([weights.indptr, weights.indices], dtype=np.int32)
-    arrays["counts"] = np.array([(trace.streamlines, trace.distinct) for trace in traces.values()])
+    arrays["counts"] = np.array(
+        [(footprint.streamlines, footprint.distinct) for footprint in footprints.values()]
+    )
     write_arrays(path, arrays)
 
 
@@ -47,7 +51,7 @@ def read_centres(path: Path) -> dict[str, Array]:
 
 
 def read_footprints(path: Path) -> dict[str, Footprint]:
-    traces = {}
+    footprints = {}
     with open_arrays(path) as stored:
         read = stored.get_tensor
         for index, (name, centre) in enumerate(read_centres(path).items()):
@@ -56,5 +60,5 @@ def read_footprints(path: Path) -> dict[str, Footprint]:
             parts = read(f"values{index}"), columns, starts
             weights = sparse.csr_array(parts, shape=(STATIONS, len(voxels)))
             weights.check_format()  # SciPy's products would follow any index, unchecked.
-            traces[name] = Footprint(centre, voxels, weights, *read("counts")[index].tolist())
-    return traces
+            footprints[name] = Footprint(centre, voxels, weights, *read("counts")[index].tolist())
+    return footprints

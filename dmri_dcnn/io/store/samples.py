@@ -8,16 +8,11 @@ from dmri_dcnn.io.formats.arrays import open_arrays, write_arrays
 
 
 def write_samples(path: Path, samples: Mapping[str, Mapping[str, Array]]) -> None:
-    arrays = {
-        f"{key} {name}": values for name, own in samples.items() for key, values in own.items()
-    }
+    arrays = {f"{key} {name}": parts[key] for name, parts in samples.items() for key in parts}
     write_arrays(path, arrays)
 
 
 def read_samples(path: Path, bundle: str) -> dict[str, Array]:
     with open_arrays(path) as stored:
-        labels = stored.keys()
-        keys = {
-            label.split(" ", 1)[0]: label for label in labels if label.split(" ", 1)[1] == bundle
-        }
-        return {key: stored.get_tensor(label) for key, label in keys.items()}
+        labels = (label.split(" ", 1) for label in list(stored.keys()))
+        return {key: stored.get_tensor(f"{key} {name}") for key, name in labels if name == bundle}

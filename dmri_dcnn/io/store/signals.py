@@ -13,13 +13,18 @@ from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.diffusion.volumes import MaskedSignal, Volume
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.formats.images import grid_of, open_image, read_voxels
-from dmri_dcnn.io.store.provenance import FORMAT_VERSION, require_known_format
+from dmri_dcnn.io.store.sidecars import (
+    FORMAT_VERSION,
+    Fingerprint,
+    require_known_format,
+    require_unchanged,
+)
 
 STORED_TYPE = np.float16
 
 
 def write_signal(path: Path, signal: MaskedSignal, amplitudes: MaskedSignal) -> None:
-    """Only the brain, at half precision and not compressed, as it is read in every epoch."""
+    """Write only the brain, at half precision and not compressed, as it is read in every epoch."""
     np.savez(
         path,
         format_version=FORMAT_VERSION,
@@ -29,18 +34,21 @@ def write_signal(path: Path, signal: MaskedSignal, amplitudes: MaskedSignal) -> 
     )
 
 
-def read_signal(path: Path, part: str = "coefficients") -> MaskedSignal:
-    """``part`` is ``coefficients``, or the far smaller ``amplitudes``."""
+def read_signal(stored: Fingerprint, part: str = "coefficients") -> MaskedSignal:
+    """Read the ``coefficients`` or the far smaller ``amplitudes``, unless the file has changed."""
+    path = Path(stored["path"])
     try:
         with path.open("rb") as stream, np.load(stream) as file:
             require_known_format(int(file["format_version"]), path)
             return MaskedSignal(file[part], file["mask"])
     except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is missing or damaged. Delete it, and run again.") from error
+    finally:
+        require_unchanged(stored)
 
 
 def read_volume(path: Path) -> Volume:
-    """One volume, with 0 for values that are negative or not finite."""
+    """Read one volume, with 0 for values that are negative or not finite."""
     image = open_image(path)
     if np.prod(image.shape[3:]) > 1:
         raise InputError(f"{path} has shape {image.shape}. Give a single 3-D volume.")

@@ -1,4 +1,4 @@
-"""The options that a stage last ran with, so that later stages bring it up to date the same way.
+"""The options that a stage last ran with, so that later commands update it in the same way.
 
 They lie apart from the stage's results, which users delete to make room.
 """
@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.store.atomic import clear_drafts
-from dmri_dcnn.io.store.provenance import make_record, read_record, write_record
+from dmri_dcnn.io.store.sidecars import parse_sidecar, write_sidecar
 from dmri_dcnn.io.store.study import Study
 
 Settings = TypeVar("Settings")
@@ -24,23 +24,22 @@ def _path(study: Study, stage: str) -> Path:
 
 
 def remember(study: Study, stage: str, settings: Any) -> None:
+    """Store a stage's settings, and say which of them have changed."""
     clear_drafts(_path(study, stage))
-    earlier = None
+    earlier, now = None, asdict(settings)
     with suppress(InputError):
         earlier = recall(study, stage, type(settings))
-    if earlier == settings:
-        return
-    if earlier:
-        now = asdict(settings)
-        changed = (f"{key} was {own}" for key, own in asdict(earlier).items() if own != now[key])
+    if earlier and earlier != settings:
+        changed = (f"{key} was {old}" for key, old in asdict(earlier).items() if old != now[key])
         log.info("The options for %s have changed: %s.", stage, ", ".join(changed))
-    write_record(_path(study, stage), make_record(asdict(settings), {}, []))
+    if earlier != settings:
+        write_sidecar(_path(study, stage), {"options": now})
 
 
 def recall(study: Study, stage: str, kind: type[Settings]) -> Settings | None:
-    """None if the stage has never run."""
+    """Return a stage's last settings, or None if it has never run."""
     if not (path := _path(study, stage)).exists():
         return None
     with suppress(KeyError, TypeError):
-        return kind(**(read_record(path) or {})["options"])
+        return kind(**parse_sidecar(path)["options"])
     raise InputError(f"{path} is damaged. Run that stage's command again, with its options.")

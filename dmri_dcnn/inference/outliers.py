@@ -5,18 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dmri_dcnn.diffusion.scalars import COLUMNS, ROWS, Array
+from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.diffusion.sequences import BundleSequences
-
-TURNED = "turned"
-"""The one kind of flag whose fault has been put right, and which calls for no warning."""
+from dmri_dcnn.kinds import KINDS
 
 FEWEST_SCANS = 6
 _DEVIATIONS = 4
 
 
 def unusually_high(values: Array, ratio: float) -> NDArray[np.bool_]:
-    """Over ``ratio`` times the median, and four robust deviations above it on a log scale.
+    """Find values over ``ratio`` times the median, and four robust deviations above its log.
 
     The deviations spare a varied cohort, and the ratio a uniform one. NaN is never high.
     """
@@ -44,15 +42,6 @@ class Screening:
     roughness: Array
 
 
-def _features(bundle: BundleSequences) -> Array:
-    """(scans, nodes, features) on a relative scale, without the cost of matrix logarithms."""
-    if bundle.kind != "tensor":
-        return bundle.points
-    trace = np.trace(bundle.points, axis1=-2, axis2=-1)[..., None]
-    shape = bundle.points[..., ROWS, COLUMNS] * np.where(ROWS == COLUMNS, 1, np.sqrt(2)) / trace
-    return np.concatenate([np.log(trace), np.sqrt(3) * shape], axis=-1)
-
-
 def _sizes(deviations: Array) -> Array:
     return np.sqrt(np.einsum("snk,snk->s", deviations, deviations), dtype=float)
 
@@ -64,7 +53,7 @@ def _relative_size(deviations: Array) -> Array:
 
 
 def screen(bundle: BundleSequences) -> Screening:
-    features = _features(bundle)
+    features = KINDS[bundle.kind].screening_features(bundle.points)
     # One wild scan would drag the mean away from all the others.
     wild = _relative_size(features - features.mean(0)) > 3
     deviations = features - features[~wild].mean(0)
@@ -72,8 +61,8 @@ def screen(bundle: BundleSequences) -> Screening:
 
 
 def seems_reversed(bundle: BundleSequences) -> NDArray[np.bool_]:
-    """Profiles that fit the cohort's badly as they are, and much better from the other end."""
-    features = _features(bundle)
+    """Find profiles that fit the cohort's badly as they are, and much better from the other end."""
+    features = KINDS[bundle.kind].screening_features(bundle.points)
     typical = np.median(features, axis=0)
     forwards, backwards = (_sizes(features[:, ::step] - typical) for step in (1, -1))
     fits_badly = forwards > 1.5 * np.median(forwards)

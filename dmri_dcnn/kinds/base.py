@@ -1,0 +1,109 @@
+"""All that the stages, tests, classifiers and report need to know about a kind of data.
+
+Kinds import torch only inside the methods that need it, as it is slow to load.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dmri_dcnn.diffusion.scalars import Array
+from dmri_dcnn.diffusion.sequences import BundleSequences
+from dmri_dcnn.stats.profile import ChangeKind
+
+if TYPE_CHECKING:
+    from dmri_dcnn.geometry.manifold import Manifold
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class TangentFeatures:
+    """What the tests read from one bundle. Every array has one row per scan.
+
+    Attributes
+    ----------
+    tangents
+        Deviations from the template, as `Manifold.deviations` gives them.
+    changes
+        What the profile test looks for.
+    scalars, vectors
+        Measures for effect sizes, of the shapes (scans, nodes) and (scans, nodes, components).
+    """
+
+    manifold: "Manifold"
+    tangents: Array
+    changes: list[ChangeKind]
+    scalars: dict[str, Array]
+    vectors: dict[str, Array]
+
+
+def deviations(manifold: "Manifold", points: Array) -> tuple[Array, Array]:
+    """Return the cohort's template and each scan's tangents at it, as NumPy arrays."""
+    import torch
+
+    template, tangents = manifold.deviations(torch.from_numpy(points))
+    return template.numpy(), tangents.numpy()
+
+
+class DataKind(ABC):
+    """A kind of point. ``points`` always have the shape (scans, nodes, ...)."""
+
+    label: str
+    """Its name in messages and in stored models."""
+    point_in_words: str
+    mean_in_words: str
+    changes_in_words: str
+    """For the methods paragraph: what a table holds, `sample` takes and the test looks for."""
+    has_direction = False
+    """Whether a point has one principal direction."""
+    depends_on_pose = False
+    """Whether the fit has a bias that follows the scanner's gradient directions."""
+
+    @abstractmethod
+    def manifold(self, curved: bool) -> "Manifold":
+        """Return the points' space; or unless ``curved``, its flat approximation."""
+
+    @abstractmethod
+    def geometry_in_words(self, geometry: str) -> str:
+        """Return the methods paragraph's sentence on how points were compared."""
+
+    @abstractmethod
+    def features(self, bundle: BundleSequences, geometry: str) -> TangentFeatures:
+        """Return what the tests read. ``geometry`` is the user's choice of a metric on tensors."""
+
+    @abstractmethod
+    def classifier_axes(self) -> tuple[Array, list[float]]:
+        """Return unit tangents (axes, coordinates) that classes may differ along, and priors."""
+
+    def sample(self, weights: Array, values: Array, rotation: Array) -> dict[str, Array]:
+        """Average a fitted image's values (voxels, ...) with weights (nodes, voxels).
+
+        Returns the rotated ``points``, and ``moments`` (nodes, 3, 3) whose principal axis is the
+        fibre's; and where they apply, ``fa`` and each node's ``negative`` share.
+        """
+        return {"points": weights @ values}
+
+    def fill(self, points: Array, measured: Mask, interpolate: Callable[[Array], Array]) -> Array:
+        """Return points for the nodes that are not ``measured``, from a linear interpolation."""
+        return interpolate(points)[~measured]
+
+    def screening_features(self, points: Array) -> Array:
+        """Return vectors (scans, nodes, features) whose distances show outliers, cheaply."""
+        return points
+
+    def columns(self, points: Array) -> dict[str, Array]:
+        """Return the columns of an exported table, each of the shape (scans, nodes)."""
+        return {}
+
+    def learn_template(self, points: Array) -> dict[str, Array]:
+        """Return the ``template`` of a classifier's training scans, and all that `embed` needs."""
+        return {"template": points.mean(0)}
+
+    def embed(self, points: Array, nodes: np.ndarray, learned: Mapping[str, Array]) -> Array:
+        """Return a classifier's tangents, for points that lie at these nodes of the template."""
+        return points - learned["template"][nodes]

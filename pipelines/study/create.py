@@ -1,0 +1,69 @@
+"""Start a study, and say what was found."""
+
+import logging
+from collections import Counter
+from dataclasses import replace
+
+from dmri_dcnn.conventions import BVEC_CONVENTIONS
+from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.datasets import bids
+from dmri_dcnn.io.profiles.sources import find_profiles
+from dmri_dcnn.io.store.atomic import new_file
+from dmri_dcnn.io.store.study import SETTINGS, Study, read_study, settings_text
+from dmri_dcnn.kinds import kind_of
+from dmri_dcnn.listing import listing
+from dmri_dcnn.pipelines.study.cohort import Cohort, open_cohort
+
+log = logging.getLogger(__name__)
+
+
+def _describe_inputs(study: Study, cohort: Cohort) -> None:
+    """Say what was chosen on the user's behalf, and which scans lack something."""
+    if study.kind == "profiles":
+        source, kind = find_profiles(study.source, study.suffix), kind_of(cohort.profiles[0])
+        log.info("Profiles of %s are read from %s.", kind.label, source.description)
+        return
+    for axes, count in Counter(scan.files.axes for scan in cohort.scans if scan.files).items():
+        log.info("Gradients of %d scan(s) are read in %s.", count, BVEC_CONVENTIONS[axes])
+    if example := next((path for s in cohort.scans for path in s.bundles.values()), None):
+        log.info("Bundles are read from files such as %s.", example)
+    else:
+        how = "--bundles DIR" if study.kind == "bids" else "a column 'bundles'"
+        log.warning("No bundles were found. To test bundles, name their folder with %s.", how)
+    if example and (names := [scan.id for scan in cohort.scans if not scan.bundles]):
+        log.warning("Without any bundle: %s.", listing(names))
+    for scan in cohort.scans:
+        for name, reason in scan.failed_bundles.items():
+            log.info("%s lacks %s (%s).", scan.id, name, reason)
+        paths = (p for files in (scan.files, scan.tensors) if files for p in files.paths.values())
+        if absent := listing([str(path) for path in dict.fromkeys(paths) if not path.is_file()]):
+            log.warning("%s: cannot find %s. Restore it, or exclude the scan.", scan.id, absent)
+    if names := [scan.id for scan in cohort.scans if scan.files and not scan.files.mask]:
+        log.info("Without a brain mask, so fitted in every voxel: %s.", listing(names))
+
+
+def create_study(study: Study, *, force: bool = False) -> None:
+    """Check that the inputs can be joined, and write study.toml. Earlier exclusions are kept."""
+    if (study.folder / SETTINGS).exists() and not force:
+        raise InputError(
+            f"{study.folder} already holds a study. Edit its {SETTINGS}, or pass --force."
+        )
+    if study.kind == "bids" and study.bundles is None:
+        # It is written down, so that a pipeline which is run later does not change the study.
+        study = replace(study, bundles=bids.find_bundles(study.source))
+    study = read_study(study.folder, text := settings_text(study))
+    cohort = open_cohort(study)
+    with new_file(study.folder / SETTINGS) as draft:
+        draft.write_text(text, encoding="utf-8")
+    if study.exclude or study.exclude_bundles:
+        log.info("The exclusions in %s were kept.", SETTINGS)
+    participants = cohort.participants
+    log.info("Found %d scans with a row in %s.", len(cohort.scans), study.participants.name)
+    log.info("Bundles (%d): %s.", len(cohort.bundles), listing(cohort.bundles, 50) or "none")
+    _describe_inputs(study, cohort)
+    log.info("Columns: %s.", listing(list(participants.table), 30))
+    if participants.person:
+        people = participants.table[participants.person].nunique()
+        log.info("These are repeated scans of %d people.", people)
+    for warning in participants.unmatched:
+        log.warning("%s", warning)
