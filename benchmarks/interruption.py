@@ -17,8 +17,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from dmri_dcnn.io.store.provenance import read_record
-from dmri_dcnn.io.store.study import Study, write_study
+from dmri_dcnn.io.store.sidecars import read_sidecar
+from dmri_dcnn.io.store.study import Study
+from dmri_dcnn.pipelines.study.create import create_study
 from dmri_dcnn.pipelines.study.demo import write_cohort
 from dmri_dcnn.simulation.cohort import BUNDLES, Change, Group, Protocol
 
@@ -39,15 +40,15 @@ _NO_SLURM = 77
 
 def finished_work(study: Path) -> dict[Path, tuple[int, int]]:
     """The identity of every file that the study claims to be finished."""
-    files = list(study.glob("*/report.html"))
+    files = []
     for path in study.rglob("*.json"):
-        if ".draft-" not in str(path) and (record := read_record(path)):
+        if ".draft-" not in str(path) and (record := read_sidecar(path)):
             files += [path, *(path.parent / name for name in record["outputs"])]
     return {file: (file.stat().st_ino, file.stat().st_mtime_ns) for file in files}
 
 
 def leftovers(study: Path) -> list[Path]:
-    return [*study.rglob(".draft-*"), *study.rglob("*.lock")]
+    return list(study.rglob(".draft-*"))
 
 
 def _tables(study: Path) -> list[bytes]:
@@ -82,7 +83,7 @@ class _Trials:
         """A new study, and the command that analyses it."""
         self._count += 1
         study = self._cohort.folder / f"study-{self._count}"
-        write_study(replace(self._cohort, folder=study))
+        create_study(replace(self._cohort, folder=study))
         program = Path(sys.executable).with_name("dmri-dcnn")
         words = program, "--quiet", "run", "--study", study, "--out", study / "out"
         return study, [*map(str, words), *self._analysis]

@@ -11,7 +11,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def test_the_reference_has_every_option_and_no_other():
     commands = main, *main.commands.values()
-    options = {name for own in commands for param in own.params for name in param.opts}
+    options = {name for item in commands for param in item.params for name in param.opts}
     listed = set(re.findall(r"--[a-z][a-z0-9-]*", (ROOT / "docs/commands.md").read_text()))
     assert listed - {"--help"} == {name for name in options if name.startswith("--")} - {
         "--version"
@@ -25,4 +25,4 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", own).replace(" ", "-") for own in titles]
+            assert anchor in [re.sub(r"[^\w -]", "", item).replace(" ", "-") for item in titles]

@@ -17,7 +17,7 @@ from dmri_dcnn.io.datasets.scans import Scan
 from dmri_dcnn.io.formats.dwi import DwiFiles, read_gradients
 from dmri_dcnn.io.formats.fitted_tensors import read_tensors
 from dmri_dcnn.io.formats.images import Grid, grid_of, open_image, read_mask, read_voxels
-from dmri_dcnn.io.formats.motion import read_motion
+from dmri_dcnn.io.datasets.motion import read_motion
 from dmri_dcnn.io.formats.tractograms import read_streamlines
 from dmri_dcnn.pipelines.study.flags import count_flag
 from dmri_dcnn.settings import TensorSettings

@@ -7,7 +7,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.pipelines.execution.job import Job
+from dmri_dcnn.pipelines.execution.job import RECORD, Job
 
 ROOT = Path(__file__).parents[2]
 QUICK = "--group", "group", "--geometry", "log-euclidean", "--permutations", 49
@@ -26,8 +26,12 @@ def act(name, out):
     return {"name": name, "threads": os.environ["OMP_NUM_THREADS"]}
 
 
+def job_in(folder, inputs, work):
+    return Job("tensors", folder / RECORD, {}, inputs, work)
+
+
 def jobs_named(folder, *names):
-    return {name: Job(Path(folder) / name, {}, {}, partial(act, name)) for name in names}
+    return {name: job_in(Path(folder) / name, {}, partial(act, name)) for name in names}
 
 
 def in_fork(work):
@@ -44,10 +48,10 @@ def status_of(process):
 
 def wait_for(condition):
     deadline = time.monotonic() + 60
-    while not (found := condition()):
+    while not (value := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.05)
-    return found
+    return value
 
 
 def tables(folder):

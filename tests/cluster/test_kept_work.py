@@ -3,17 +3,17 @@
 import errno
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.formats import tractograms
-from dmri_dcnn.io.store import provenance
-from dmri_dcnn.pipelines.execution.job import Job
+from dmri_dcnn.pipelines.execution.job import REVISIONS
 from dmri_dcnn.pipelines.permtest import run as permtest
-from dmri_dcnn.pipelines.sequences import prepare
-from tests.cluster.support import QUICK, jobs_named, tables
+from dmri_dcnn.pipelines.sequences import current
+from tests.cluster.support import QUICK, job_in, jobs_named, tables
 from tests.support import analyse, command, init_tracula, read_tsv
 
 
@@ -41,15 +41,16 @@ def table_study(sampled_study, small_tree, tmp_path):
 
 
 def test_a_table_that_changes_after_it_was_read_is_read_again(table_study, monkeypatch):
-    path, original = table_study.parent / "lab/nodes.csv", prepare.import_profiles
+    path, original = table_study.parent / "lab/nodes.csv", current.screen_sequences
 
     def after_a_change(*arguments, **options):
         pd.read_csv(path).replace({"lh.cst": "rh.cst", "rh.cst": "lh.cst"}).to_csv(path)
         return original(*arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(prepare, "import_profiles", after_a_change)
-        assert analyse(table_study, *QUICK, verb="permtest")[0]["rd_d"].idxmax() == "lh.cst"
+        patch.setattr(current, "screen_sequences", after_a_change)
+        log = command("permtest", "--study", table_study, *QUICK, status=1).stderr
+    assert "nodes.csv changed while it was in use" in log
     assert analyse(table_study, *QUICK, verb="permtest")[0]["rd_d"].idxmax() == "rh.cst"
 
 
@@ -70,9 +71,9 @@ def test_out_never_replaces_the_users_files(table_study, words, out):
 
 def test_a_job_never_replaces_its_input(tmp_path):
     (tmp_path / "tensor").write_text("mine")
-    job = Job(tmp_path, {}, {"in": tmp_path / "tensor"}, lambda out: (out / "tensor").touch() or {})
-    with pytest.raises(InputError, match="is one of the inputs"):
-        job.run()
+    job = job_in(tmp_path, {"in": tmp_path / "tensor"}, lambda out: (out / "tensor").touch() or {})
+    with pytest.raises(InputError, match="did not write"):
+        job.result()
     assert (tmp_path / "tensor").read_text() == "mine"
 
 
@@ -104,14 +105,23 @@ def test_options_outlive_a_stages_results(sampled_study):
 def test_work_is_redone_when_the_methods_change(tmp_path, monkeypatch):
     job = jobs_named(tmp_path, "a")["a"]
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert job.run() == job.finished()
-    monkeypatch.setattr(provenance, "METHODS_REVISION", provenance.METHODS_REVISION + 1)
+    assert job.result() == job.finished()
+    monkeypatch.setitem(REVISIONS, "tensors", REVISIONS["tensors"] + 1)
     assert job.finished() is None
 
 
-def test_running_out_of_gpu_memory_is_a_message(sampled_study, monkeypatch):
+@pytest.mark.parametrize(
+    "exhaust",
+    [
+        lambda: torch.empty(2**60),
+        lambda: np.empty(2**50),
+        torch.OutOfMemoryError,
+        lambda: ImportError("libtorch_cpu.so: failed to map segment from shared object"),
+    ],
+)
+def test_running_out_of_memory_is_a_message(sampled_study, monkeypatch, exhaust):
     def failing(*_arguments, **_options):
-        raise torch.OutOfMemoryError
+        raise exhaust()
 
     monkeypatch.setattr(permtest, "run_family", failing)
     result = command("permtest", "--study", sampled_study, *QUICK, status=1)

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import resource
 import shutil
 import signal
@@ -14,18 +15,17 @@ import pytest
 
 from benchmarks.interruption import finished_work, leftovers
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.inference.bundle import BundleTest
+from dmri_dcnn.inference import weight_distance
+from dmri_dcnn.inference.bundle import BundleStatistics
 from dmri_dcnn.inference.refits import plan_refits
-from dmri_dcnn.inference.weight_distance import DcnnStatistic
+from dmri_dcnn.inference.weight_distance import WeightDistance
 from dmri_dcnn.io.formats.hdf5 import new_hdf5
-from dmri_dcnn.pipelines.execution.job import Job
-from dmri_dcnn.pipelines.permtest import jobs as bundle_jobs
-from dmri_dcnn.pipelines.permtest import report
 from dmri_dcnn.pipelines.permtest import run as permtest
 from dmri_dcnn.pipelines.study import demo
+from dmri_dcnn.report import page
 from dmri_dcnn.stats.linear_model import LinearModel
 from dmri_dcnn.stats.permutations import RandomDraws
-from tests.cluster.support import QUICK, REFIT, in_fork, status_of, tables
+from tests.cluster.support import QUICK, REFIT, in_fork, job_in, status_of, tables
 from tests.support import analyse, command
 
 _CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir"}
@@ -48,7 +48,7 @@ def test_a_run_killed_again_and_again_redoes_nothing_and_gives_the_same_bytes(
         sys.addaudithook(watch)
         analyse(fresh_study, *REFIT)
 
-    monkeypatch.setattr(report, "render", lambda *_: ("Drawing is slow.", []))
+    monkeypatch.setattr(page, "render", lambda *_: ("Drawing is slow.", []))
     rng, kept, kills = np.random.default_rng(0), {}, 0
     while status := status_of(in_fork(partial(run_until, rng.integers(1, 60)))):
         assert status == -signal.SIGKILL and (kills := kills + 1) < 100
@@ -102,7 +102,7 @@ def test_an_interrupted_demo_resumes_but_no_other_folder_is_taken(tmp_path, monk
 def test_a_bundles_test_is_kept_until_what_it_uses_changes(sampled_study, small_tree):
     table = shutil.copy(small_tree / "participants.tsv", sampled_study)
     settings = sampled_study / "study.toml"
-    settings.write_text(settings.read_text().replace(f"{small_tree}/participants", "participants"))
+    settings.write_text(re.sub(r'"[^"]*/participants', '"participants', settings.read_text()))
 
     def tested(*more):
         log = analyse(sampled_study, *QUICK, "--covariates", "age", *more, verb="permtest")[1]
@@ -120,24 +120,24 @@ def test_a_bundles_test_is_kept_until_what_it_uses_changes(sampled_study, small_
     assert (tested(), tested("--seed", 1), tested()) == (3, 3, 0)
 
 
-def test_a_table_edited_during_a_run_makes_its_results_out_of_date(
-    sampled_study, small_tree, monkeypatch
-):
+def test_a_table_edited_during_a_run_stops_it(sampled_study, small_tree, monkeypatch):
     table = sampled_study / "participants.tsv"
     shutil.copy(small_tree / "participants.tsv", table)
     settings = sampled_study / "study.toml"
-    settings.write_text(settings.read_text().replace(f"{small_tree}/participants", "participants"))
+    settings.write_text(re.sub(r'"[^"]*/participants', '"participants', settings.read_text()))
     edited = table.read_text().replace("control", "patient", 1)
-    monkeypatch.setattr(permtest, "_mention_flags", lambda _: table.write_text(edited))
-    assert "participants.tsv changed" in analyse(sampled_study, *QUICK, status=1)[1]
+    monkeypatch.setattr(permtest, "warn_of_left_out", lambda _: table.write_text(edited))
+    run = "run", "--study", sampled_study, *QUICK, "--jobs", 1
+    assert "participants.tsv changed while it was in use" in command(*run, status=1).stderr
+    assert not list(sampled_study.glob("results/*/*"))
 
 
 def test_an_input_that_changes_while_it_is_used_gives_no_result(tmp_path):
     source = tmp_path / "input"
     source.write_text("old")
-    job = Job(tmp_path / "out", {}, {"input": source}, lambda _: {"n": source.write_text("newer")})
+    job = job_in(tmp_path / "out", {"input": source}, lambda _: {"n": source.write_text("newer")})
     with pytest.raises(InputError, match="changed while"):
-        job.run()
+        job.result()
     assert not (tmp_path / "out").exists()
 
 
@@ -146,7 +146,7 @@ def test_a_fault_of_the_host_stops_the_family_and_is_not_kept(sampled_study, mon
         raise InputError("No GPU here.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(bundle_jobs, "resolve_device", no_device)
+        patch.setattr(weight_distance, "resolve_device", no_device)
         log = command("permtest", "--study", sampled_study, *QUICK, "--jobs", 1, status=1).stderr
     assert "No GPU here" in log
     assert analyse(sampled_study, *QUICK, verb="permtest")[0]["p"].notna().all()
@@ -168,9 +168,11 @@ def test_refits_in_ranges_equal_refits_in_one_pass(sampled_study, monkeypatch):
             known.update(zip(new, refit(self, contrasts[[*new.values()]]), strict=True))
         return np.array([known[key] for key in keys])
 
-    in_ranges, run, refit, known = nulls(), BundleTest.run, DcnnStatistic.__call__, {}
-    monkeypatch.setattr(DcnnStatistic, "__call__", each_grouping_once)
-    monkeypatch.setattr(BundleTest, "run", lambda self, orders, _refitted: run(self, orders))
+    in_ranges, run, refit, known = nulls(), BundleStatistics.nulls, WeightDistance.__call__, {}
+    monkeypatch.setattr(WeightDistance, "__call__", each_grouping_once)
+    monkeypatch.setattr(
+        BundleStatistics, "nulls", lambda self, orders, _refitted: run(self, orders)
+    )
     assert np.ptp(in_ranges) > 0
     np.testing.assert_array_equal(in_ranges, nulls())
 
@@ -180,7 +182,7 @@ def test_slow_refits_come_in_short_ranges_that_hold_each_grouping_once():
     model = LinearModel(np.eye(10), np.eye(2)[labels], np.zeros(10, int), nothing, nothing)
     chunks = list(RandomDraws(model.blocks, np.arange(10), 600, seed=0))
     plan = plan_refits(model, chunks, steps=500, batched=False)
-    refitted = np.concatenate([chunks[own.chunk][own.rows] for own in plan.ranges])
+    refitted = np.concatenate([chunks[part.chunk][part.rows] for part in plan.ranges])
 
     def groupings(orders):
         return labels[orders] == labels[orders[:, :1]]

@@ -8,8 +8,7 @@ import sys
 import pytest
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.pipelines.execution.executor import Sharing, shared_as
-from dmri_dcnn.pipelines.execution.job import run_stage
+from dmri_dcnn.pipelines.execution.executor import Executor
 from tests.cluster.support import REFIT, ROOT, in_fork, jobs_named, tables, wait_for
 from tests.support import analyse, command
 
@@ -46,8 +45,7 @@ def cache(clients, tmp_path, monkeypatch):
 
 
 def on_slurm(work, jobs, **options):
-    with shared_as(Sharing(slurm=options)):
-        return run_stage("Testing", work, jobs)
+    return Executor(jobs, slurm=options).run("Testing", work)
 
 
 def queue(fields):
@@ -72,7 +70,7 @@ def test_a_failed_job_stops_no_other_even_from_within_an_allocation(cache, tmp_p
     monkeypatch.setenv("SQUEUE_PARTITION", "other")
     outcome = on_slurm(jobs_named(tmp_path, "a", "bad", "c"), 1)
     assert outcome.failures == {"bad": "It is bad."}
-    assert [(own["name"], own["threads"]) for own in outcome.records.values()] == [
+    assert [(record["name"], record["threads"]) for record in outcome.results.values()] == [
         ("a", "1"),
         ("c", "1"),
     ]

@@ -11,18 +11,18 @@ import pytest
 from benchmarks.interruption import leftovers
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.pipelines.execution import cores
-from dmri_dcnn.pipelines.execution.job import run_stage
+from dmri_dcnn.pipelines.execution.executor import Executor
 from tests.cluster.support import ROOT, in_fork, jobs_named, status_of, wait_for
 
 _STAGE = """
 import sys
 from dmri_dcnn.cli.main import main
-from dmri_dcnn.pipelines.execution.job import run_stage
+from dmri_dcnn.pipelines.execution.executor import Executor
 from tests.cluster.support import jobs_named
 
 @main.command()
 def stage():
-    run_stage("Testing", jobs_named(".", "quick", "endless-1", "endless-2"), 2)
+    Executor(2).run("Testing", jobs_named(".", "quick", "endless-1", "endless-2"))
 
 main(["stage"])
 """
@@ -108,7 +108,7 @@ def test_workers_end_with_their_parent_and_import_nothing_from_its_folder(tmp_pa
 def test_a_dead_worker_loses_no_finished_work(tmp_path):
     work = jobs_named(tmp_path, "a", "b", "c", "fatal")
     with pytest.raises(InputError, match="a worker was killed"):
-        run_stage("Testing", work, 2)
+        Executor(2).run("Testing", work)
     records = [record for job in work.values() if (record := job.finished())]
     assert len(records) >= 2 and {record["threads"] for record in records} == {"1"}
     assert not work["fatal"].finished() and not leftovers(tmp_path)

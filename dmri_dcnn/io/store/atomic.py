@@ -11,7 +11,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from filelock import SoftFileLease, Timeout
@@ -20,7 +20,7 @@ from dmri_dcnn.errors import NO_ROOM
 
 LEASE_SECONDS = 60
 """A lock of another host is taken over once it has not been refreshed for this long."""
-_LONGEST_NAME = 200
+_LONGEST_NAME, _MOST_ATTEMPTS = 200, 1000
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,16 @@ def beside(path: Path, label: str) -> Path:
     name = os.fsencode(path.name)
     short = path.name if len(name) <= _LONGEST_NAME else hashlib.sha256(name).hexdigest()
     return path.absolute().with_name(f".{label}-{short}")
+
+
+def _acquire(lease: SoftFileLease, wait: bool, purpose: str) -> AbstractContextManager:
+    # The last holder removes the lock's folder, perhaps just as the lock is being made in it.
+    for attempt in range(_MOST_ATTEMPTS if wait else 0):
+        with suppress(FileNotFoundError, FileExistsError, Timeout):
+            return lease.acquire(blocking=attempt > 0)
+        if purpose and attempt == 0:
+            log.warning("Waiting for another process that is %s.", purpose)
+    return lease.acquire(blocking=False)
 
 
 @contextmanager
@@ -42,15 +52,7 @@ def sole_writer(path: Path, *, wait: bool = True, purpose: str = "") -> Iterator
     drafts, is_new = beside(path, "draft"), not path.parent.exists()
     lease = SoftFileLease(drafts / "lock", lease_duration=LEASE_SECONDS, is_singleton=True)
     try:
-        try:
-            held = lease.acquire(blocking=False)
-        except Timeout:
-            if not wait:
-                raise
-            if purpose:
-                log.warning("Waiting for another process that is %s.", purpose)
-            held = lease.acquire()
-        with held:
+        with _acquire(lease, wait, purpose):
             for draft in drafts.glob("*/") if lease.lock_counter == 1 else ():
                 shutil.rmtree(draft, ignore_errors=True)
             yield drafts
