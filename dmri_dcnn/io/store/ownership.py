@@ -51,6 +51,9 @@ def _listed(sidecar: Path) -> list[str]:
 def require_ours(sidecar: Path, names: Iterable[str], inputs: Iterable[Path] = ()) -> None:
     """Raise `InputError` if writing these names beside the sidecar would cost the user a file."""
     folder, listed = sidecar.parent, _listed(sidecar)
+    names = [*names]
+    if listed and sidecar.stem in names and sidecar.stem not in listed:
+        names.append(sidecar.name)  # It is another result's, as model.json is for --out model.
     present = [name for name in dict.fromkeys([*names, *listed]) if (folder / name).exists()]
     if others := [
         name for name in present if name not in listed and (folder / name).stat().st_size
