@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Resampled:
-    """A study's current signals. Each scan has its file in ``signals``, or else a failure."""
+    """Lists a study's current signals. Each scan has its file in ``signals``, or else a failure."""
 
     recipe: SignalSpec
     space: Space
@@ -52,7 +52,7 @@ class Resampled:
 
     @property
     def content(self) -> object:
-        """Stands for the signals, in the key of the work that reads them."""
+        """Return what stands for the signals, in the key of the work that reads them."""
         return self.recipe, {scan: file["sha256"] for scan, file in self.signals.items()}
 
 
@@ -82,7 +82,7 @@ def _survivors(outcome: Outcome[Result], failures: dict[str, str]) -> dict[str, 
 
 
 def _portable(settings: ResampleSettings, folder: Path) -> ResampleSettings:
-    """Paths into the study start at its folder, so that it can be moved."""
+    """Make paths into the study relative to its folder, so that it can be moved."""
     template, transform = (
         str(Path(path).relative_to(folder)) if path and Path(path).is_relative_to(folder) else path
         for path in (settings.template, settings.transform)
@@ -132,7 +132,7 @@ def resample_study(
         space = read_space(study.folder, described)
     log_failures(dict(sorted(failures.items())))
     warn_of_poor_fits(records)
-    if study.writable:
+    if study.writable and not study.executor.shard:
         write, sidecar = partial(_write_measures, records), study.folder / f"{QUALITY}.json"
         Job("presentation", sidecar, {}, {}, write, (records,)).result()
     return Resampled(recipe, space, signals, failures)
