@@ -1,4 +1,4 @@
-"""A study's sequences, as the bundle classifiers and their baseline read them."""
+"""Give a study's sequences to the bundle classifiers and their baseline."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -22,15 +22,15 @@ from dmri_dcnn.stats.design import Indices
 from dmri_dcnn.training.examples import Examples
 
 LINE = "line."
-"""With a bundle's name, its mean line among a model's arrays."""
+"""This prefix and a bundle's name give the key of its mean line among a model's arrays."""
 
 _FLAT_NODES, _CURVED_NODES = 30_000, 2000
-"""How many pass through a network at once."""
+"""This many nodes pass through a network at once."""
 
 
 @dataclass(frozen=True)
 class BundleDataset(Dataset):
-    """``lines`` are the bundles' mean lines, with which a new scan is sampled as these were."""
+    """Holds a study's sequences, and the mean ``lines`` that let a new scan be sampled alike."""
 
     sequences: Sequences
     lines: Arrays

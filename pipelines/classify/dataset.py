@@ -1,4 +1,4 @@
-"""What a classifier reads from a study: its bundles, or its resampled scans."""
+"""Define what a classifier reads from a study: its bundles, or its resampled scans."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
@@ -16,12 +16,12 @@ from dmri_dcnn.training.classify import seeded
 from dmri_dcnn.training.examples import Examples
 
 Preprocessing = tuple[Json, Arrays]
-"""All that it takes to make an example of any scan. It is stored with the model."""
+"""Holds all that it takes to make an example of any scan. It is stored with the model."""
 
 
 @dataclass(frozen=True)
 class Dataset(ABC):
-    """A study's data for one kind of classifier. Reading data that have since changed raises.
+    """Holds a study's data for one kind of classifier. Reading data that have changed raises.
 
     Attributes
     ----------

@@ -1,4 +1,4 @@
-"""From a study and a diagnosis to a folder that says how well it can be predicted."""
+"""Measure how well a study's data predict a diagnosis, and write the results to a folder."""
 
 import logging
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 
 
 class EvaluationRecord(Sidecar):
-    """How an evaluation was run, who was left out, and the figures' captions."""
+    """Records how an evaluation was run, who was left out, and the figures' captions."""
 
     seed: int
     levels: list[str]
@@ -53,7 +53,7 @@ class EvaluationRecord(Sidecar):
 
 
 def plan(task: Labels, settings: SplitSettings, seed: int) -> list[list[Split]]:
-    """The splits of each round. More repeats leave the earlier rounds as they are."""
+    """Return the splits of each round. More repeats leave the earlier rounds as they are."""
     if settings.scheme == "site" and len(task.site_names) < 2:
         raise InputError("--scheme site needs a column of two or more sites. Name it with --site.")
     if settings.scheme == "site" and NO_SITE in task.site_names:
@@ -66,20 +66,20 @@ def plan(task: Labels, settings: SplitSettings, seed: int) -> list[list[Split]]:
     for number in range(settings.repeats or (_HOLD_OUTS if settings.scheme == "holdout" else 1)):
         rng = np.random.default_rng((seed, 2, number))
         if settings.scheme == "holdout":
-            own = [splits.hold_out(task.labels, task.people, settings.test_share, rng)]
+            in_round = [splits.hold_out(task.labels, task.people, settings.test_share, rng)]
         elif settings.scheme == "cv":
-            own = splits.cross_validation(task.labels, task.people, settings.folds, rng)
+            in_round = splits.cross_validation(task.labels, task.people, settings.folds, rng)
         else:
-            own = splits.leave_one_site_out(task.sites, task.people)
-        for split in own:
+            in_round = splits.leave_one_site_out(task.sites, task.people)
+        for split in in_round:
             where, fix = "in a training set", "Test fewer subjects at a time."
             if settings.scheme == "site":
                 where = f"outside site '{task.site_names[task.sites[split.test[0]]]}'"
                 fix = "That diagnosis cannot be told from that site; choose others with --levels."
             task.require_every_level(split.train, where, fix)
-        tested = np.concatenate([split.test for split in own])
+        tested = np.concatenate([split.test for split in in_round])
         task.require_every_level(tested, "in a test set", "Use --scheme cv.")
-        rounds.append(own)
+        rounds.append(in_round)
     return rounds
 
 
@@ -98,13 +98,16 @@ def _shuffled(task: Labels, seed: int) -> Labels:
 
 def _by_round(planned: list[list[Split]], by_split: Sequence[np.ndarray]) -> list[np.ndarray]:
     remaining = iter(by_split)
-    return [np.concatenate([next(remaining) for _ in own]) for own in planned]
+    return [np.concatenate([next(remaining) for _ in in_round]) for in_round in planned]
 
 
-def _by_bundle(found: Sequence[tuple[Arrays, list[str]]]) -> tuple[list[str], list[np.ndarray]]:
-    """A bundle that a training set all but lacked contributes nothing there."""
-    bundles = list(dict.fromkeys(name for _, read in found for name in read))
-    placed = [np.equal.outer(bundles, read) @ own["contributions"] for own, read in found]
+def _by_bundle(by_fold: Sequence[tuple[Arrays, list[str]]]) -> tuple[list[str], list[np.ndarray]]:
+    """Return the bundles that any fold read, and each fold's contributions in that order.
+
+    A bundle that a training set all but lacked contributes nothing there.
+    """
+    bundles = list(dict.fromkeys(name for _, read in by_fold for name in read))
+    placed = [np.equal.outer(bundles, read) @ arrays["contributions"] for arrays, read in by_fold]
     return bundles, placed
 
 
@@ -130,7 +133,7 @@ def evaluate(
     device: str,
     force: bool = False,
 ) -> tuple[pd.DataFrame, Dataset]:
-    """All ``models`` read the same data, and get the same splits. Returns the table of metrics."""
+    """Evaluate ``models`` on the same data and splits, and return the metrics and the dataset."""
     resolve_device(device)
     dataset = open_dataset(study, settings)
     task = read_labels(dataset, target)
@@ -144,19 +147,19 @@ def evaluate(
     folds = [
         Fold(dataset, task, replace(settings, model=model, seed=seed), split, device)
         for model in models
-        for seed, own in enumerate(planned, settings.seed)
-        for split in own
+        for seed, in_round in enumerate(planned, settings.seed)
+        for split in in_round
     ]
     executor = replace(study.executor, jobs=workers_for(device, study.executor.jobs))
-    found = network_predictions(folds, study.work_folder("folds", out), executor, force)
+    by_fold = network_predictions(folds, study.work_folder("folds", out), executor, force)
     executor.stop_if_shard()
     every = list(chain(*planned))
-    by_model = {name: found[k * len(every) :][: len(every)] for k, name in enumerate(models)}
-    predicted = {name: [one["probabilities"] for one, _ in own] for name, own in by_model.items()}
+    by_model = {name: by_fold[k * len(every) :][: len(every)] for k, name in enumerate(models)}
+    predicted = {name: [a["probabilities"] for a, _ in runs] for name, runs in by_model.items()}
     predicted |= baseline_predictions(study, dataset, task, every)
     tested = _by_round(planned, [split.test for split in every])
     rounds = {
-        name: list(map(Round, tested, _by_round(planned, own))) for name, own in predicted.items()
+        name: list(map(Round, tested, _by_round(planned, runs))) for name, runs in predicted.items()
     }
 
     tables = {
@@ -164,14 +167,14 @@ def evaluate(
         "predictions": performance.predictions_table(task, rounds),
         "confusion": performance.confusion_table(task, rounds),
     }
-    drawn = {name: own for name, own in rounds.items() if name != MAJORITY}
+    drawn = {name: scored for name, scored in rounds.items() if name != MAJORITY}
     pictures = [draw(task.levels, task.labels, drawn) for draw in (roc_curves, confusion_matrices)]
     if task.site_names:
         tables["sites"] = performance.sites_table(task, rounds)
     if settings.reads_bundles:
         contributions = {}
-        for name, own in by_model.items():
-            bundles, parts = _by_bundle(own)
+        for name, runs in by_model.items():
+            bundles, parts = _by_bundle(runs)
             contributions[name] = performance.contributions_table(
                 task, bundles, rounds[name], _by_round(planned, parts)
             )

@@ -41,7 +41,10 @@ def as_state(arrays: Arrays) -> State:
 
 @dataclass(frozen=True)
 class Trained:
-    """``examples`` are all of the task's scans; ``validation`` the rows that chose the epoch."""
+    """Holds a trained network, and what it was trained with.
+
+    ``examples`` are all of the task's scans, and ``validation`` the rows that chose the epoch.
+    """
 
     network: Classifier
     preprocessing: Preprocessing
@@ -60,20 +63,20 @@ class Fold:
 
     @property
     def key(self) -> str:
-        """Equal for two folds exactly if they would learn the same."""
+        """Return a key that two folds share exactly if they would learn the same."""
         task, revision = self.task, REVISIONS["training"]
         who = task.scans, task.levels, task.labels, task.people, task.person_of
         return key_of(self.dataset.key, self.settings, who, self.split, revision)
 
     def validation_split(self) -> Split:
-        """Within the training set."""
+        """Split the training set into rows to train on and rows to validate on."""
         rows, task, settings = self.split.train, self.task, self.settings
         rng = np.random.default_rng((settings.seed, 1))
         inner = hold_out(task.labels[rows], task.people[rows], settings.validation, rng)
         return Split(rows[inner.train], rows[inner.test])
 
     def train(self, folder: Path, progress: Callable[[int, int], None] | None = None) -> Trained:
-        """Goes on from the checkpoint in ``folder``, if that is of this same training."""
+        """Train the network, resuming from a checkpoint of this same training in ``folder``."""
         task, settings, key = self.task, self.settings, self.key
         # A bundle classifier's penalty keeps it from overfitting, so it can train on everyone.
         stops_early = settings.validation and not settings.reads_bundles
@@ -84,7 +87,7 @@ class Fold:
         examples = replace(examples, device=resolve_device(self.device))
         network = build_network(settings, learned, len(task.levels))
         wanted = {name: getattr(settings, name) for name in ("epochs", "batch_size", "rate")}
-        recipe = replace(network.recipe, **{name: own for name, own in wanted.items() if own})
+        recipe = replace(network.recipe, **{name: value for name, value in wanted.items() if value})
 
         earlier = None
         with suppress(OSError, InputError):

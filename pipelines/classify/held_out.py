@@ -1,4 +1,4 @@
-"""Held-out predictions of networks and of their baselines."""
+"""Predict held-out scans with networks and with their baselines."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 class FoldRecord(Sidecar):
-    """One kept training. ``bundles`` are those that its network reads."""
+    """Records one kept training. ``bundles`` are those that its network reads."""
 
     bundles: list[str]
 

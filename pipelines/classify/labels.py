@@ -1,4 +1,4 @@
-"""Who is to be classified as what, from the participants table."""
+"""Read from the participants table who is to be classified as what."""
 
 import logging
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Labels:
-    """``labels``, ``people`` and ``sites`` have one number per scan.
+    """Holds each scan's class, person and site as numbers: ``labels``, ``people`` and ``sites``.
 
     Without a site column, ``site_names`` is empty and everyone is at site 0. ``person_of`` is by
     scan, and also covers those left out.
@@ -42,7 +42,7 @@ class Labels:
         return [self.scans[row] for row in rows]
 
     def of_same_people(self, rows: Indices) -> list[str]:
-        """These scans, and their people's others."""
+        """Return these scans, and every other scan of the same people."""
         return list(self.person_of.index[self.person_of.isin(self.person_of[self.named(rows)])])
 
     def require_every_level(self, rows: Indices, where: str, fix: str) -> None:
@@ -57,7 +57,7 @@ def _site_column(table: pd.DataFrame, group: str) -> str | None:
 
 
 def read_labels(dataset: Dataset, target: Target) -> Labels:
-    """Says who is left out, and why."""
+    """Return the labels of the scans that can be classified, and log who is left out and why."""
     cohort = dataset.cohort
     spec = cohort.spelled(DesignSpec(target.group, target.levels, person=target.person))
     group, table = spec.group, cohort.participants.table.loc[[s.id for s in cohort.scans]]

@@ -1,4 +1,4 @@
-"""A study's bundles for a stored model, which may have been trained on another study."""
+"""Prepare a study's bundles for a stored model, which may have been trained on another study."""
 
 import logging
 from collections.abc import Collection, Iterable, Iterator
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class NewBundles:
-    """``inputs`` has a row for each of ``scans``, as `Embedding.examples` gives them."""
+    """Holds a model's ``inputs``, a row for each of ``scans``, from `Embedding.examples`."""
 
     scans: list[str]
     inputs: torch.Tensor
@@ -72,9 +72,9 @@ def _from_tables(study: Workspace, embedding: Embedding) -> NewBundles:
             )
     scans = [scan.id for scan in sequences.cohort.scans]
     inputs = embedding.examples(sequences, scans)
-    turned = embedding.examples((_turned(own, counts[own.name]) for own in sequences), scans)
+    turned = embedding.examples((_turned(b, counts[b.name]) for b in sequences), scans)
     # By bundle, the distance of the new scans' mean from the template.
-    forwards, backwards = (own.nanmean(0).norm(dim=(1, 2)) for own in (inputs, turned))
+    forwards, backwards = (x.nanmean(0).norm(dim=(1, 2)) for x in (inputs, turned))
     for name in compress(embedding.bundles, backwards < _CLEARLY_CLOSER * forwards):
         raise InputError(
             f"{name} is far more like the model's when read from its other end. Number its nodes "
@@ -84,10 +84,13 @@ def _from_tables(study: Workspace, embedding: Embedding) -> NewBundles:
 
 
 def _unlike_training(fit: FitRecord, frame: Json) -> str | None:
-    """Diffusivities and the sharpness of ODFs both depend on b."""
-    shells, known = fit.get("shells_used"), [own for own in frame["shells"] if own]
-    if shells and known and not any(same_shells(shells, own) for own in known):
-        ours, theirs = (", ".join(map(str, own)) for own in (shells, known[0]))
+    """Return how a scan's shells or ODF order differ from the training scans', or None.
+
+    Shells matter because diffusivities and the sharpness of ODFs both depend on b.
+    """
+    shells, known = fit.get("shells_used"), [used for used in frame["shells"] if used]
+    if shells and known and not any(same_shells(shells, used) for used in known):
+        ours, theirs = (", ".join(map(str, used)) for used in (shells, known[0]))
         return (
             f"It was fitted to b = {ours}, but the model's scans to b = {theirs}. Use the same "
             f"shells (see fit-tensors --max-b), or train on scans of this protocol."
@@ -101,8 +104,8 @@ def _unlike_training(fit: FitRecord, frame: Json) -> str | None:
 
 
 def _without_gaps(bundles: Iterable[BundleSequences]) -> Iterator[BundleSequences]:
-    """Each bundle in parts whose scans lack the same nodes, so that no scan fills another's."""
-    for bundle in (own for own in bundles if own.scans):
+    """Split each bundle into parts whose scans lack the same nodes, so none fills another's."""
+    for bundle in (bundle for bundle in bundles if bundle.scans):
         measured = bundle.finite
         for kept in np.unique(measured, axis=0):
             part = bundle.select(np.flatnonzero((measured == kept).all(1)))
@@ -110,7 +113,7 @@ def _without_gaps(bundles: Iterable[BundleSequences]) -> Iterator[BundleSequence
 
 
 def _from_scans(study: Workspace, data: str, embedding: Embedding) -> NewBundles:
-    """Each scan is turned into the training cohort's frame, and sampled at its nodes."""
+    """Turn each scan into the training cohort's frame, and sample it at that cohort's nodes."""
     cohort, frame = study.cohort, embedding.description["frame"]
     names = _shared_bundles(embedding, cohort.bundles)
     lines = {name: embedding.arrays[LINE + name] for name in frame["nodes"]}
@@ -120,13 +123,13 @@ def _from_scans(study: Workspace, data: str, embedding: Embedding) -> NewBundles
         unlike = {scan: reason for scan, fit in fits if (reason := _unlike_training(fit, frame))}
         log_failures(unlike)
         failures = fitted.failures | unlike
-        traced = trace_study(study, [own for own in cohort.scans if own.id not in failures])
+        traced = trace_study(study, [scan for scan in cohort.scans if scan.id not in failures])
         log_failures(traced.failures)
         centres = {}
         for scan in traced.results:
-            own = read_centres(footprints_file(study, scan))
-            if own.keys() & {*names}:
-                centres[scan] = {name: line for name, line in own.items() if name in lines}
+            scan_lines = read_centres(footprints_file(study, scan))
+            if scan_lines.keys() & {*names}:
+                centres[scan] = {name: line for name, line in scan_lines.items() if name in lines}
         nodes = {name: frame["nodes"][name] for name in names}
         stage = f"predictions/{key_of(data, nodes, lines[names[0]].tolist())[:12]}"
         sampler = Sampler(study, data, stage, nodes)
@@ -137,7 +140,10 @@ def _from_scans(study: Workspace, data: str, embedding: Embedding) -> NewBundles
 
 
 def bundles_for(study: Workspace, data: str, embedding: Embedding) -> NewBundles:
-    """Raises `InputError` unless the study's nodes can be made to mean what the model's do."""
+    """Return a study's bundles as a stored model's inputs.
+
+    Raises `InputError` unless the study's nodes can be made to mean what the model's do.
+    """
     from_tables = embedding.description["frame"] is None
     if from_tables != (study.kind == "profiles"):
         kinds = ("profile tables", "scans")[:: 1 if from_tables else -1]

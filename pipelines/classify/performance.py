@@ -1,4 +1,4 @@
-"""Tables of how classifiers did on the scans that they had not seen."""
+"""Tabulate how classifiers did on the scans that they had not seen."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,13 +10,16 @@ from dmri_dcnn.pipelines.classify.labels import Labels
 from dmri_dcnn.stats.metrics import METRICS, Round, confusion, decisions, round_scores, summarise
 
 Rounds = Mapping[str, Sequence[Round]]
-"""By model."""
+"""Maps each model's name to its rounds."""
 
 
 def probability_table(levels: Sequence[str], probabilities: np.ndarray) -> pd.DataFrame:
-    """``predicted`` is n/a where classes tie, or there are no probabilities."""
+    """Return the ``predicted`` class and the probabilities, one row per scan.
+
+    ``predicted`` is n/a where classes tie, or there are no probabilities.
+    """
     best = probabilities == probabilities.max(1, keepdims=True)
-    chosen = [levels[own.argmax()] if own.sum() == 1 else np.nan for own in best]
+    chosen = [levels[top.argmax()] if top.sum() == 1 else np.nan for top in best]
     table = pd.DataFrame(probabilities, columns=[f"prob_{level}" for level in levels])
     table.insert(0, "predicted", chosen)
     return table
@@ -26,20 +29,20 @@ def metrics_table(task: Labels, rounds: Rounds, reciprocity: float = 0) -> pd.Da
     rows = [
         {
             "model": model,
-            "n": len(np.unique(task.people[np.concatenate([one.rows for one in own])])),
-            "rounds": len(own),
+            "n": len(np.unique(task.people[np.concatenate([run.rows for run in runs])])),
+            "rounds": len(runs),
             "positive": task.levels[1] if len(task.levels) == 2 else "each in turn",
-            **summarise(task.labels, task.people, own, reciprocity),
-            **round_scores(task.labels, own).std().add_suffix("_sd"),
+            **summarise(task.labels, task.people, runs, reciprocity),
+            **round_scores(task.labels, runs).std().add_suffix("_sd"),
         }
-        for model, own in rounds.items()
+        for model, runs in rounds.items()
     ]
     figures = [f"{name}{part}" for name in METRICS for part in ("", "_low", "_high", "_sd")]
     return pd.DataFrame(rows)[["model", "n", "rounds", "positive", *figures]]
 
 
 def as_text(metrics: pd.DataFrame) -> str:
-    """Each figure with its 95% interval."""
+    """Format the metrics for printing, each with its 95% interval."""
     cells = {
         name: [
             f"{mean:.3f} ({low:.2f}-{high:.2f})"
@@ -56,12 +59,12 @@ def predictions_table(task: Labels, rounds: Rounds) -> pd.DataFrame:
             {
                 "model": model,
                 "round": number + 1,
-                "participant_id": task.named(one.rows),
-                "true": np.array(task.levels)[task.labels[one.rows]],
+                "participant_id": task.named(run.rows),
+                "true": np.array(task.levels)[task.labels[run.rows]],
             }
-        ).join(probability_table(task.levels, one.probabilities))
-        for model, own in rounds.items()
-        for number, one in enumerate(own)
+        ).join(probability_table(task.levels, run.probabilities))
+        for model, runs in rounds.items()
+        for number, run in enumerate(runs)
     )
 
 
@@ -69,27 +72,27 @@ def confusion_table(task: Labels, rounds: Rounds) -> pd.DataFrame:
     return pd.DataFrame(
         [
             (model, task.levels[true], task.levels[predicted], scans)
-            for model, own in rounds.items()
-            for (true, predicted), scans in np.ndenumerate(confusion(task.labels, own))
+            for model, runs in rounds.items()
+            for (true, predicted), scans in np.ndenumerate(confusion(task.labels, runs))
         ],
         columns=["model", "true", "predicted", "scans"],
     )
 
 
 def sites_table(task: Labels, rounds: Rounds) -> pd.DataFrame:
-    """The share of each level's scans that were classified rightly, at each site."""
+    """Return the share of each level's scans that were classified rightly, at each site."""
     tested = pd.concat(
         pd.DataFrame(
             {
                 "model": model,
-                "site": np.array(task.site_names)[task.sites[one.rows]],
-                "true": np.array(task.levels)[task.labels[one.rows]],
-                "scan": one.rows,
-                "right": decisions(one.probabilities)[range(len(one.rows)), task.labels[one.rows]],
+                "site": np.array(task.site_names)[task.sites[run.rows]],
+                "true": np.array(task.levels)[task.labels[run.rows]],
+                "scan": run.rows,
+                "right": decisions(run.probabilities)[range(len(run.rows)), task.labels[run.rows]],
             }
         )
-        for model, own in rounds.items()
-        for one in own
+        for model, runs in rounds.items()
+        for run in runs
     )
     groups = tested.groupby(["model", "site", "true"], sort=False)
     return groups.agg(scans=("scan", "nunique"), recall=("right", "mean")).reset_index()
@@ -98,18 +101,19 @@ def sites_table(task: Labels, rounds: Rounds) -> pd.DataFrame:
 def contributions_table(
     task: Labels, bundles: Sequence[str], rounds: Sequence[Round], parts: Sequence[np.ndarray]
 ) -> pd.DataFrame:
-    """``parts`` are each round's centred logits by bundle, shape (scans, bundles, classes).
+    """Return how much each bundle contributes to the predictions, the largest first.
 
+    ``parts`` are each round's centred logits by bundle, shape (scans, bundles, classes).
     ``share`` is a bundle's part of the variance of the logits. The AUCs are of its part alone,
     and of the other parts, without training again.
     """
-    centred = np.concatenate([own - own.mean(0) for own in parts])
+    centred = np.concatenate([logits - logits.mean(0) for logits in parts])
     covariances = (centred * centred.sum(1, keepdims=True)).sum((0, 2))
 
     def auc(kept: np.ndarray) -> float:
         partial = [
-            Round(one.rows, softmax(own[:, kept].sum(1, dtype=float), axis=1))
-            for one, own in zip(rounds, parts, strict=True)
+            Round(run.rows, softmax(logits[:, kept].sum(1, dtype=float), axis=1))
+            for run, logits in zip(rounds, parts, strict=True)
         ]
         return round_scores(task.labels, partial)["auc"].mean()
 
@@ -118,8 +122,8 @@ def contributions_table(
         {
             "bundle": bundles,
             "share": covariances / (covariances.sum() or np.nan),
-            "auc_alone": [auc(own) for own in alone],
-            "auc_without": [auc(~own) for own in alone],
+            "auc_alone": [auc(only) for only in alone],
+            "auc_without": [auc(~only) for only in alone],
         }
     )
     return table.sort_values("share", ascending=False, kind="stable")

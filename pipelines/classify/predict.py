@@ -45,7 +45,10 @@ class Model:
 
 @dataclass(frozen=True)
 class NewScan:
-    """``site`` is for a model that harmonises; ``transform`` for one given its registrations."""
+    """Names a raw scan to classify.
+
+    ``site`` is for a model that harmonises, and ``transform`` for one given its registrations.
+    """
 
     files: DwiFiles
     site: str | None = None
@@ -54,7 +57,7 @@ class NewScan:
 
 @dataclass(frozen=True)
 class Predictions:
-    """``table`` has a row for every scan, with n/a for ``failures``."""
+    """Holds the predictions in a ``table`` with a row for every scan, and n/a for ``failures``."""
 
     table: pd.DataFrame
     failures: dict[str, str]
@@ -62,7 +65,7 @@ class Predictions:
 
 
 class PredictionRecord(Sidecar, total=False):
-    """One scan's ``probabilities``, or the ``failures`` that go with a table of predictions."""
+    """Records one scan's ``probabilities``, or the ``failures`` of a table of predictions."""
 
     probabilities: list[float]
     failures: dict[str, str]
@@ -82,9 +85,9 @@ def load_model(path: Path) -> Model:
     return Model(record, settings, preprocessing, network)
 
 
-def _table(model: Model, scans: list[str], found: Mapping[str, ArrayLike]) -> pd.DataFrame:
+def _table(model: Model, scans: list[str], by_scan: Mapping[str, ArrayLike]) -> pd.DataFrame:
     levels = model.record["levels"]
-    rows = np.array([found.get(scan, np.full(len(levels), np.nan)) for scan in scans])
+    rows = np.array([by_scan.get(scan, np.full(len(levels), np.nan)) for scan in scans])
     return pd.DataFrame({"participant_id": scans}).join(probability_table(levels, rows))
 
 
@@ -113,7 +116,7 @@ def _scan_job(model: Model, scan: NewScan | None, device: str, _out: Path) -> Pr
 
 
 def _given_transforms(model: Model, study: Workspace) -> dict[str, Path]:
-    """The study's own registrations, if they lead to the model's template."""
+    """Return the study's registrations by scan, if they lead to the model's template."""
     from dmri_dcnn.pipelines.raw_scans.resample_study import STAGE, resample_study, transform_of
 
     settings = recall(study, STAGE, ResampleSettings)
@@ -150,9 +153,9 @@ def _predict_scans(model: Model, study: Workspace, device: str) -> Predictions:
     outcome = replace(study.executor, jobs=workers_for(device, study.executor.jobs)).run(
         "Classifying", work
     )
-    found = {scan: record["probabilities"] for scan, record in outcome.results.items()}
+    by_scan = {scan: record["probabilities"] for scan, record in outcome.results.items()}
     log_failures(outcome.failures)
-    return Predictions(_table(model, list(work), found), outcome.failures)
+    return Predictions(_table(model, list(work), by_scan), outcome.failures)
 
 
 def _predict_bundles(model: Model, study: Workspace, device: str) -> Predictions:
@@ -168,7 +171,7 @@ def _predict_bundles(model: Model, study: Workspace, device: str) -> Predictions
     if lacking := sorted({*everyone} - {*scans, *bundles.failures}):
         log.warning("Without any of the model's bundles, so not classified: %s.", listing(lacking))
     if strange := [
-        s for s, own in zip(scans, distances[rows], strict=True) if np.nanmedian(own) > 3
+        s for s, row in zip(scans, distances[rows], strict=True) if np.nanmedian(row) > 3
     ]:
         log.warning(
             "Over three times as far from the template as the training scans, so check their "
@@ -176,15 +179,15 @@ def _predict_bundles(model: Model, study: Workspace, device: str) -> Predictions
             listing(strange),
         )
     examples = replace(examples[rows], device=resolve_device(device))
-    found = outputs(model.network.to(examples.device), examples)
-    parts = np.where(present[rows, :, None], found["contributions"], np.nan)
+    arrays = outputs(model.network.to(examples.device), examples)
+    parts = np.where(present[rows, :, None], arrays["contributions"], np.nan)
     index = pd.MultiIndex.from_product(
         [scans, embedding.bundles], names=["participant_id", "bundle"]
     )
     contributions = pd.DataFrame(
         parts.reshape(len(index), -1), index, [f"logit_{level}" for level in levels]
     )
-    table = _table(model, everyone, dict(zip(scans, found["probabilities"], strict=True)))
+    table = _table(model, everyone, dict(zip(scans, arrays["probabilities"], strict=True)))
     table["bundles"] = present.sum(1)
     return Predictions(table, bundles.failures, contributions.reset_index())
 
@@ -192,31 +195,31 @@ def _predict_bundles(model: Model, study: Workspace, device: str) -> Predictions
 def predict_study(model: Model, study: Workspace, device: str) -> Predictions:
     resolve_device(device)
     classify = _predict_bundles if model.settings.reads_bundles else _predict_scans
-    found = classify(model, study, device)
+    predictions = classify(model, study, device)
     study.executor.stop_if_shard()
-    if found.table.iloc[:, 2].isna().all():
+    if predictions.table.iloc[:, 2].isna().all():
         raise InputError("No scan could be classified.")
-    if seen := found.table["participant_id"].isin(model.record["trained_on"]).sum():
+    if seen := predictions.table["participant_id"].isin(model.record["trained_on"]).sum():
         log.warning(
             "%d scan(s) have the IDs of scans that the model was trained on. If they are those, "
             "their predictions say nothing of its accuracy; evaluate measures that.",
             seen,
         )
-    return found
+    return predictions
 
 
 def write_predictions(
-    out: Path, model: Model, found: Predictions, inputs: Mapping[str, Path]
+    out: Path, model: Model, predictions: Predictions, inputs: Mapping[str, Path]
 ) -> None:
-    """The table, its sidecar, and for a bundle classifier each bundle's part of the logits."""
-    tables, sidecar = {out.name: found.table}, out.with_name(f"{out.name}.json")
-    if found.contributions is not None:
-        tables[f"{out.stem}_contributions{out.suffix}"] = found.contributions
+    """Write the table, its sidecar, and for a bundle model each bundle's part of the logits."""
+    tables, sidecar = {out.name: predictions.table}, out.with_name(f"{out.name}.json")
+    if predictions.contributions is not None:
+        tables[f"{out.stem}_contributions{out.suffix}"] = predictions.contributions
 
     def write(draft: Path) -> PredictionRecord:
         for name, table in tables.items():
             write_table(draft / name, table)
-        return {"failures": found.failures}
+        return {"failures": predictions.failures}
 
     options = {"weights_sha256": model.record["weights_sha256"], "model": model.settings.model}
     Job("prediction", sidecar, options, inputs, write).result(force=True)

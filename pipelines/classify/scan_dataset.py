@@ -1,4 +1,4 @@
-"""Resampled scans for the classifiers: streamed from a study, or made anew for a stored model."""
+"""Stream a study's resampled scans to the classifiers, or resample a new scan for a model."""
 
 import logging
 from collections.abc import Collection, Sequence
@@ -33,7 +33,7 @@ from dmri_dcnn.stats.design import Indices
 from dmri_dcnn.training.examples import Examples
 
 _SCANS_AT_ONCE = 8
-"""They are normalised together. The networks bound their own memory."""
+"""This many scans are normalised together. The networks bound their own memory."""
 _CACHED_BYTES = 2**28
 
 log = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ def _harmonised(signal: MaskedSignal, learned: Preprocessing, site: int | None) 
 
 @dataclass(frozen=True)
 class ScanDataset(Dataset):
-    """``references`` is None unless the signals are to be harmonised."""
+    """Holds a study's resampled scans. ``references`` is None unless they are to be harmonised."""
 
     resampled: Resampled
     references: References | None

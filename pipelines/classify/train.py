@@ -1,4 +1,4 @@
-"""From a study and a diagnosis to a stored model."""
+"""Train a classifier of a diagnosis on a study, and store it."""
 
 import logging
 import time
@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 
 
 def _train(fold: Fold, folder: Path) -> Trained:
-    """A terminal gets a bar; a log gets a line now and then."""
+    """Train and show the progress: as a bar on a terminal, or as a line now and then in a log."""
     said = time.monotonic()
     with tqdm(desc="Training", unit="epoch", leave=False, disable=None) as bar:
 
@@ -58,17 +58,20 @@ def _train(fold: Fold, folder: Path) -> Trained:
 
 
 def _validate(study: Workspace, fold: Fold, trained: Trained, folder: Path) -> pd.DataFrame | None:
-    """A bundle classifier has seen everyone, so a twin that has not takes its place."""
+    """Return the validation set's metrics, or None if there is none with every level.
+
+    A bundle classifier has seen everyone, so a twin that has not takes its place.
+    """
     task, split, kept = fold.task, fold.validation_split(), study.work_folder("folds", folder)
     if not fold.settings.validation or len({*task.labels[split.test]}) < len(task.levels):
         return None
     if len(trained.validation):
-        found = outputs(trained.network, trained.examples[split.test])
+        arrays = outputs(trained.network, trained.examples[split.test])
     else:
-        found = network_predictions([replace(fold, split=split)], kept, Executor(1))[0][0]
-    predicted = {fold.settings.model: [found["probabilities"]]}
+        arrays = network_predictions([replace(fold, split=split)], kept, Executor(1))[0][0]
+    predicted = {fold.settings.model: [arrays["probabilities"]]}
     predicted |= baseline_predictions(study, fold.dataset, task, [split])
-    rounds = {name: [Round(split.test, own[0])] for name, own in predicted.items()}
+    rounds = {name: [Round(split.test, probs[0])] for name, probs in predicted.items()}
     return performance.metrics_table(task, rounds)
 
 
@@ -86,7 +89,7 @@ def _write(study: Workspace, fold: Fold, folder: Path, out: Path) -> ModelRecord
         "group": task.target.group,
         "levels": task.levels,
         "settings": asdict(fold.settings),
-        "parameters": sum(own.numel() for own in trained.network.parameters()),
+        "parameters": sum(weight.numel() for weight in trained.network.parameters()),
         "epoch": int(
             trained.history[:, 1].argmin() + 1 if len(trained.validation) else len(history)
         ),

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 class HarmonizationRecord(Sidecar):
-    """The maps' sidecar. ``spread`` holds, by degree, the sites' difference before and after."""
+    """Describes the maps. ``spread`` holds, by degree, the sites' difference before and after."""
 
     sites: list[str]
     references: list[str]
@@ -56,22 +56,22 @@ def remembered_references(study: Workspace, resampled: Resampled) -> References 
 def scales_without(
     resampled: Resampled, references: References, held_out: Collection[str]
 ) -> NDArray[np.float16]:
-    """Factors (sites, degrees, X, Y, Z), for which no held-out person's scan is read."""
+    """Learn scale factors (sites, degrees, X, Y, Z) without reading any held-out person's scan."""
     paths = resampled.signals
     sites = [
-        site_means((read_signal(paths[scan], "amplitudes") for scan in own) for own in people)
+        site_means((read_signal(paths[scan], "amplitudes") for scan in scans) for scans in people)
         for people in references.by_site(held_out).values()
     ]
     return learn_scales(sites, resampled.space.template.spacing)
 
 
 def _summary(resampled: Resampled, references: References, scales: NDArray) -> pd.DataFrame:
-    """Each site's mean RISH features, for the references and for the other scans."""
+    """Return each site's mean RISH features, for the references and for the other scans."""
     rows = []
     for scan, path in resampled.signals.items():
-        site, own = references.site_of[scan], read_signal(path, "amplitudes")
-        before = np.square(own.coefficients, dtype=float)
-        after = before * np.square(scales[references.sites.index(site)][:, own.mask], dtype=float)
+        site, rish = references.site_of[scan], read_signal(path, "amplitudes")
+        before = np.square(rish.coefficients, dtype=float)
+        after = before * np.square(scales[references.sites.index(site)][:, rish.mask], dtype=float)
         role = "references" if scan in references.scans else "others"
         for band, means in enumerate(zip(before.mean(1), after.mean(1), strict=True)):
             rows.append((role, 2 * band, site, *means))

@@ -1,4 +1,4 @@
-"""Who harmonisation is learned from, and whether that can tell site from diagnosis."""
+"""Choose who harmonisation is learned from, and check that they can tell site from diagnosis."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _UNKNOWN = "n/a"
 
 @dataclass(frozen=True)
 class References:
-    """``site_of`` and ``person_of`` are by scan; ``scans`` are the references among them."""
+    """Names the reference ``scans``. ``site_of`` and ``person_of`` cover the other scans too."""
 
     site_column: str
     sites: list[str]
@@ -30,13 +30,13 @@ class References:
     diagnosis: str
 
     def by_site(self, held_out: Collection[str] = ()) -> dict[str, list[list[str]]]:
-        """Each site's references, as the scans of each person who has no scan in ``held_out``."""
+        """Return each site's reference scans by person, less anyone with a ``held_out`` scan."""
         away = {self.person_of.get(scan, scan) for scan in held_out}
         people: dict[str, dict[str, list[str]]] = {site: {} for site in self.sites}
         for scan in self.scans:
             if (person := self.person_of[scan]) not in away:
                 people[self.site_of[scan]].setdefault(person, []).append(scan)
-        if short := [f"{site} has {len(own)}" for site, own in people.items() if len(own) < FEWEST]:
+        if short := [f"{site} has {len(who)}" for site, who in people.items() if len(who) < FEWEST]:
             fix = (
                 "Harmonisation is never learned from held-out scans or their people, so a site "
                 "cannot be held out whole. Hold out fewer, name more references, or switch it off "
@@ -49,17 +49,17 @@ class References:
                 f"'{self.site_column}', but {listing(short)}"
                 f"{' outside the held-out scans' if held_out else ''}. {fix}"
             )
-        return {site: list(own.values()) for site, own in people.items()}
+        return {site: list(who.values()) for site, who in people.items()}
 
 
 def match_level(name: str, levels: Sequence[str]) -> str | None:
-    """The level that ``name`` spells, in whatever case or form of number."""
-    *known, own = as_levels(pd.Series([*levels, name.strip()], dtype=str))
-    return levels[known.index(own)] if own in known else None
+    """Return the level that ``name`` spells, in whatever case or form of number."""
+    *known, spelled = as_levels(pd.Series([*levels, name.strip()], dtype=str))
+    return levels[known.index(spelled)] if spelled in known else None
 
 
 def _counts(people: pd.DataFrame) -> str:
-    """Of a table with a row for each site, and a column for each diagnosis."""
+    """Put into words a table of counts with a row per site and a column per diagnosis."""
     return "; ".join(
         f"{site} has {listing([f'{count} {level}' for level, count in row.items() if count])}"
         for site, row in people.iterrows()
@@ -72,11 +72,11 @@ def _people(scans: pd.DataFrame) -> pd.DataFrame:
 
 def _named_by_id(ids: Sequence[str], cohort: Cohort) -> set[str]:
     names = {scan.id: {scan.id, scan.time_point, scan.person} for scan in cohort.listed}
-    known = sorted(name for own in names.values() for name in own if name)
+    known = sorted(name for labels in names.values() for name in labels if name)
     matches = match_ids(ids, known, "--reference-ids")
     if unknown := [name for name in ids if name not in matches]:
         raise InputError(f"No scan has the reference ID {listing(unknown)}. Correct the list.")
-    return {scan for scan, own in names.items() if not own.isdisjoint(matches.values())}
+    return {scan for scan, labels in names.items() if not labels.isdisjoint(matches.values())}
 
 
 def _with_level(level: str, column: pd.Series) -> set[str]:
@@ -92,7 +92,10 @@ def _with_level(level: str, column: pd.Series) -> set[str]:
 def choose_references(
     cohort: Cohort, usable: Sequence[str], settings: HarmonizeSettings
 ) -> References:
-    """Among the ``usable`` scans. Refuses references whose differences need not be the sites'."""
+    """Choose the references among the ``usable`` scans.
+
+    Refuses references whose differences need not be the sites'.
+    """
     table, source = cohort.participants.table, cohort.participants.source
 
     def column(name: str) -> pd.Series:
@@ -140,16 +143,16 @@ def choose_references(
             f"Every site has {' and '.join(shared)} in column '{group.name}'. Name the references "
             f"with --reference or --reference-ids; healthy controls are best."
         )
-    own = scans[scans.index.isin(chosen)]
-    if own["group"].nunique() > 1:
+    refs = scans[scans.index.isin(chosen)]
+    if refs["group"].nunique() > 1:
         raise InputError(
-            f"The references differ in '{group.name}' ({_counts(_people(own))}), so a difference "
+            f"The references differ in '{group.name}' ({_counts(_people(refs))}), so a difference "
             f"between diagnoses could be taken for one between sites. Name references of one "
             f"level; every site has {' and '.join(shared)}."
         )
-    diagnosis = next(iter(own["group"]), _UNKNOWN)
+    diagnosis = next(iter(refs["group"]), _UNKNOWN)
     references = References(
-        str(site.name), sorted_levels(site), dict(site), person_of, list(own.index), diagnosis
+        str(site.name), sorted_levels(site), dict(site), person_of, list(refs.index), diagnosis
     )
     references.by_site()
     return references

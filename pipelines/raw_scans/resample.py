@@ -36,14 +36,14 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class SignalSpec(GradientSettings):
-    """What is taken from every scan."""
+    """Says which shell and which order of harmonics are taken from every scan."""
 
     shell: float | None = None
     order: int = 2
 
 
 class SignalRecord(Sidecar):
-    """One resampled scan. A registered one also has its ``transform``, and the measures of that."""
+    """Describes one resampled scan, with the ``transform`` and its measures if it is registered."""
 
     directions: int
     voxels: int
@@ -53,7 +53,7 @@ class SignalRecord(Sidecar):
 
 @dataclass(frozen=True)
 class Space:
-    """Where scans are brought.
+    """Defines the space that scans are brought into.
 
     Attributes
     ----------
@@ -70,7 +70,7 @@ class Space:
 
     @property
     def description(self) -> Json:
-        """All but the template's values, for JSON."""
+        """Return all but the template's values, for JSON."""
         return {
             "shape": list(self.template.values.shape),
             "affine": self.template.affine.tolist(),
@@ -92,7 +92,7 @@ class Space:
 
 @dataclass(frozen=True)
 class Shell:
-    """A scan's attenuations (directions, voxels), at the voxels of ``mask`` in C order."""
+    """Holds a scan's attenuations (directions, voxels), at the voxels of ``mask`` in C order."""
 
     ratios: Array
     mask: Mask
@@ -102,13 +102,13 @@ class Shell:
 
     @property
     def anatomy(self) -> Volume:
-        """The mean attenuation, which shows the ventricles and is free of the coil's bias."""
+        """Return the mean attenuation, which shows the ventricles and has no coil bias."""
         values = MaskedSignal(self.ratios.mean(0).clip(1e-3, 1)[None], self.mask).dense()[0]
         return Volume(values, self.grid.affine)
 
 
 def shell_for(recipe: SignalSpec, gradients: Gradients, files: DwiFiles) -> Gradients:
-    """The table of b=0 and the recipe's shell, which is checked to be enough for its order."""
+    """Return the table of b=0 and the recipe's shell, and check that it allows the order."""
     with concerning(files.dwi):
         gradients = select_shell(gradients, recipe.shell)
         require_order(gradients, recipe.order)
@@ -116,7 +116,7 @@ def shell_for(recipe: SignalSpec, gradients: Gradients, files: DwiFiles) -> Grad
 
 
 def common_recipe(tables: Mapping[str, Gradients], settings: ResampleSettings) -> SignalSpec:
-    """The shell and the order that most scans have, unless the user has named them."""
+    """Return the shell and the order that most scans have, unless the user has named them."""
     shell = settings.shell
     if shell is None:
         for gradients in tables.values():
@@ -137,7 +137,7 @@ def describe_recipe(recipe: SignalSpec, settings: ResampleSettings) -> None:
 
 
 def read_shell(files: DwiFiles, recipe: SignalSpec, *, brain_only: bool) -> Shell:
-    """With ``brain_only``, a scan that has no mask gets one."""
+    """Read a scan's attenuations in the recipe's shell. ``brain_only`` makes a mask if needed."""
     acquired, grid = read_gradients(files, recipe)
     gradients = shell_for(recipe, acquired, files)
     mask = np.zeros(grid.shape, bool)
@@ -162,7 +162,7 @@ def _shown(grid: Grid) -> str:
 
 
 def _place(files: DwiFiles, shell: Shell, space: Space, given: Path | None) -> tuple[Array, Json]:
-    """The transform from the template's world to the scan's, and measures of its fit."""
+    """Return the transform from the template's world to the scan's, and measures of its fit."""
     if given and space.transform_format:
         transform = read_transform(given, space.transform_format, shell.grid, space.source)
         try:
@@ -181,8 +181,9 @@ def _place(files: DwiFiles, shell: Shell, space: Space, given: Path | None) -> t
 def resample_scan(
     files: DwiFiles, recipe: SignalSpec, space: Space | None, given: Path | None = None
 ) -> tuple[MaskedSignal, SignalRecord]:
-    """Harmonics in the template's axes and a summary. Without ``space``, on the scan's grid.
+    """Return a scan's harmonics in the template's axes, and a summary.
 
+    Without ``space``, they stay on the scan's grid.
     ``given`` is a transform to use in place of registration.
     """
     shell = read_shell(files, recipe, brain_only=bool(space and not space.aligned))
@@ -218,8 +219,8 @@ def resample_scan(
 
 
 def warn_of_poor_fits(summaries: Mapping[str, Mapping[str, Any]]) -> None:
-    """Of scans that can be used, but that a classifier could tell from the others."""
-    likenesses = [own["likeness"] for own in summaries.values() if own.get("likeness")]
+    """Warn of scans that can be used, but that a classifier could tell from the others."""
+    likenesses = [summary["likeness"] for summary in summaries.values() if summary.get("likeness")]
     doubts = {
         "overlap": (LEAST_OVERLAP, "The mask is unlike the others, so check the alignment of"),
         "coverage": (_USUAL_COVERAGE, "Over a tenth of the brain is outside the field of view of"),
@@ -231,7 +232,7 @@ def warn_of_poor_fits(summaries: Mapping[str, Mapping[str, Any]]) -> None:
     for measure, (least, text) in doubts.items():
         if names := [
             name
-            for name, own in summaries.items()
-            if own.get(measure) is not None and own[measure] < least
+            for name, summary in summaries.items()
+            if summary.get(measure) is not None and summary[measure] < least
         ]:
             log.warning("%s: %s.", text, listing(names))

@@ -1,4 +1,4 @@
-"""The space of a study: the user's template, one made from the cohort, or the scans' own grid."""
+"""Set a study's space: the user's template, one made from the cohort, or the scans' own grid."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -32,13 +32,13 @@ log = logging.getLogger(__name__)
 
 
 class TemplateRecord(Sidecar):
-    """The template's sidecar, with `Space.description`."""
+    """Describes the template in its sidecar, with `Space.description`."""
 
     space: Json
 
 
 def given_space(path: Path, settings: ResampleSettings) -> Space:
-    """The brain in the user's template, on a grid along the world's axes."""
+    """Return the brain in the user's template, on a grid along the world's axes."""
     image = read_volume(path)
     brain = Volume(image.values * find_brain(image.values), image.affine)
     if not brain.values.any():
@@ -102,7 +102,7 @@ def _store(make: Callable[[], Space], out: Path) -> TemplateRecord:
 def _commonest(grids: Mapping[str, Grid]) -> Grid:
     alike: list[list[Grid]] = []
     for grid in grids.values():
-        if same := next((own for own in alike if own[0].matches(grid)), None):
+        if same := next((group for group in alike if group[0].matches(grid)), None):
             same.append(grid)
         else:
             alike.append([grid])
@@ -122,7 +122,7 @@ def update_template(
     if settings.aligned:
         grid = _commonest(grids)
         inputs = {
-            scan: own.mask for scan, own in files.items() if own.mask and grids[scan].matches(grid)
+            scan: dwi.mask for scan, dwi in files.items() if dwi.mask and grids[scan].matches(grid)
         }
         options = {"grid": [grid.shape, grid.affine.tolist()]}
         make = partial(_shared_space, list(inputs.values()), grid)
@@ -135,12 +135,12 @@ def update_template(
         members = {scan: files[scan] for scan in sorted(files, key=key_of)[:_MOST_MEMBERS]}
         inputs = {
             f"{scan} {role}": path
-            for scan, own in members.items()
-            for role, path in own.paths.items()
+            for scan, dwi in members.items()
+            for role, path in dwi.paths.items()
         }
         options = asdict(recipe) | {
             "voxel_mm": settings.voxel_mm,
-            "members": {scan: own.options for scan, own in members.items()},
+            "members": {scan: dwi.options for scan, dwi in members.items()},
         }
         make = partial(_cohort_space, members, recipe, settings.voxel_mm, study.executor.local)
     job = Job("signals", study.folder / STAGE / RECORD, options, inputs, partial(_store, make))
