@@ -35,10 +35,10 @@ def write_phantoms(folder: Path, per_class: int, side: int, seed: int) -> tuple[
 
 def _print_rows(out: Path, suffix: str = "") -> None:
     predictions = pd.read_csv(out / "predictions.tsv", sep="\t")
-    for model, own in predictions.groupby("model", sort=False):
-        rounds = [100 * accuracy_score(r["true"], r["predicted"]) for _, r in own.groupby("round")]
-        true, found = (own[name].str.split("-", expand=True) for name in ("true", "predicted"))
-        crossing, texture = 100 * (true == found).mean()
+    for model, rows in predictions.groupby("model", sort=False):
+        rounds = [100 * accuracy_score(r["true"], r["predicted"]) for _, r in rows.groupby("round")]
+        true, predicted = (rows[name].str.split("-", expand=True) for name in ("true", "predicted"))
+        crossing, texture = 100 * (true == predicted).mean()
         print(
             f"| {model}{suffix} | {np.mean(rounds):.1f} | {', '.join(f'{r:.0f}' for r in rounds)} "
             f"| {crossing:.0f} | {texture:.0f} |",

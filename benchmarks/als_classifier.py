@@ -22,15 +22,15 @@ def ridge(nodes: Path, predictions: pd.DataFrame, truth: pd.Series) -> pd.Series
     for number, tested in predictions.groupby("round")["participant_id"].unique().items():
         model = make_pipeline(SimpleImputer(), StandardScaler(), LogisticRegression())
         model.fit(table.drop(tested).to_numpy(), truth[table.index.drop(tested)])
-        found = model.decision_function(table.loc[tested].to_numpy())
-        scores[number] = roc_auc_score(truth[tested], found)
+        margins = model.decision_function(table.loc[tested].to_numpy())
+        scores[number] = roc_auc_score(truth[tested], margins)
     return pd.Series(scores)
 
 
 def aucs(out: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     predictions = pd.read_csv(out / "predictions.tsv", sep="\t")
     scores = predictions.groupby(["round", "model"]).apply(
-        lambda own: roc_auc_score(own["true"] == "ALS", own["prob_ALS"])
+        lambda rows: roc_auc_score(rows["true"] == "ALS", rows["prob_ALS"])
     )
     return scores.unstack(), predictions
 

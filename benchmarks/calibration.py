@@ -1,21 +1,20 @@
 """False-positive rates on cohorts drawn from real profiles, where the groups do not differ."""
 
-from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 
-from benchmarks.cohorts import analyse_arrays, as_bundle, as_table, odf_sequences
+from benchmarks.cohorts import as_table, odf_sequences
 from benchmarks.conventional import freedman_lane
 from benchmarks.planted import NO_EFFECT, Effect, plant, read_profiles
 from benchmarks.rates import arguments, show_rejections
+from dmri_dcnn import permutation_test
 from dmri_dcnn.diffusion.odfs import directions
-from dmri_dcnn.settings import PermtestSettings
-from dmri_dcnn.stats.design import DesignSpec
+from dmri_dcnn.diffusion.scalars import anisotropy
 
-DEFAULTS = PermtestSettings(permutations=399)
-FLAT = replace(DEFAULTS, geometry="log-euclidean")
-REFIT = replace(FLAT, method="refit", permutations=99, steps=20)
+DEFAULTS = {"permutations": 399}
+FLAT = DEFAULTS | {"geometry": "log-euclidean"}
+REFIT = FLAT | {"method": "refit", "permutations": 99, "steps": 20}
 NUISANCE = Effect(("rd", "tilt"), 0.3, 0.1)
 """What one standard deviation of age, or a site, does: about one standard deviation."""
 
@@ -37,9 +36,8 @@ def _tensors(path, rng, subjects, dose=None, spread=None):
 
 
 def _test(rng, bundles, columns, settings=DEFAULTS, **spec):
-    settings = replace(settings, seed=int(rng.integers(2**31)))
-    bundles = bundles if isinstance(bundles, list) else [as_bundle("a", bundles)]
-    results = analyse_arrays(bundles, as_table(columns), DesignSpec("x", **spec), settings)
+    bundles, seed = bundles if isinstance(bundles, dict) else {"a": bundles}, rng.integers(2**31)
+    results = permutation_test(bundles, as_table(columns), group="x", seed=seed, **settings, **spec)
     row = results.pvalues.iloc[0][["p", "p_dcnn", "p_profile", "p_fa"]].to_dict()
     row["any node"] = results.nodes["p_fwe"].min()
     return row | ({"any bundle": results.pvalues["p_fwe"].min()} if len(bundles) > 1 else {})
@@ -50,16 +48,16 @@ def groups(path, rng, *, sizes, wider=1.0, settings=DEFAULTS):
     return _test(rng, _tensors(path, rng, len(x), spread=np.where(x, 1, wider)), {"x": x}, settings)
 
 
-def confounded(path, rng, *, settings=DEFAULTS, continuous=False, odf=False):
+def confounded(path, rng, *, settings=DEFAULTS, continuous=False):
     """Age differs by one standard deviation between the groups; sex and site do nothing."""
     x = rng.normal(0, 0.5, 48) if continuous else np.repeat([1, 0], [18, 30])
     age = rng.normal(size=48) + x
     tensors = _tensors(path, rng, 48, dose=age - age.mean())
     columns = {"x": x, "age": age, "sex": rng.choice([*"FM"], 48), "site": rng.choice([*"AB"], 48)}
-    points = odf_sequences(tensors, directions()) if odf else tensors
+    points = odf_sequences(tensors, directions()) if settings.get("data") == "odf" else tensors
     row = _test(rng, points, columns, settings, covariates=("age", "sex", "site"))
     nuisance = np.column_stack([np.ones(48), age, columns["sex"] == "F", columns["site"] == "A"])
-    mean_fa = as_bundle("a", tensors).fa.mean(1)
+    mean_fa = anisotropy(tensors).mean(1)
     return row | {"Freedman-Lane on FA": freedman_lane(mean_fa, x, nuisance, rng)}
 
 
@@ -74,11 +72,11 @@ def sites(path, rng):
 def missing(path, rng):
     """Three bundles that share a subject effect; each is missing in 30% against 10%."""
     x, shared = np.repeat([0, 1], 22), rng.normal(size=44)
-    bundles = []
+    bundles = {}
     for name in "abc":
         present = rng.random(44) > np.where(x, 0.3, 0.1)
-        whole = as_bundle(name, _tensors(path, rng, 44, dose=shared))
-        bundles.append(whole.select(np.flatnonzero(present)))
+        bundles[name] = _tensors(path, rng, 44, dose=shared)
+        bundles[name][~present] = np.nan
     return _test(rng, bundles, {"x": x})
 
 
@@ -116,7 +114,7 @@ SCENARIOS = {
     "three groups, wider": partial(groups, sizes=(12, 24, 24), wider=1.5, settings=FLAT),
     "age, continuous": partial(confounded, settings=FLAT, continuous=True),
     "age, refit": partial(confounded, settings=REFIT),
-    "age, ODFs": partial(confounded, odf=True),
+    "age, ODFs": partial(confounded, settings=DEFAULTS | {"data": "odf"}),
     "rare sites": rare_sites,
     "visits": visits,
     "paired": partial(repeated, paired=True),

@@ -9,10 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from dmri_dcnn.diffusion.scalars import Array, anisotropy, compose
 from dmri_dcnn.diffusion.sequences import BundleSequences
-from dmri_dcnn.pipelines.permtest.family import Family, Results, run_family
-from dmri_dcnn.settings import PermtestSettings
 from dmri_dcnn.simulation.cohort import autoregressive
-from dmri_dcnn.stats.design import DesignSpec, build_design
 
 
 def subject_names(count: int) -> list[str]:
@@ -24,12 +21,12 @@ def tensor_sequences(
 ) -> Array:
     """Tensors along a curved bundle, whose distribution at a node is free of ``correlation``."""
     local = autoregressive(rng, (nodes, subjects, 6), correlation).swapaxes(0, 1)
-    own = local + 0.5 * rng.normal(size=(subjects, 1, 6))
+    deviations = local + 0.5 * rng.normal(size=(subjects, 1, 6))
     along = np.linspace(-1, 1, nodes)
     profile = np.log([1.5e-3, 0.5e-3, 0.4e-3]) + np.outer(np.sin(4 * along), [0.1, -0.1, -0.1])
-    turns = Rotation.from_rotvec(0.08 * own[..., 3:].reshape(-1, 3)).as_matrix()
+    turns = Rotation.from_rotvec(0.08 * deviations[..., 3:].reshape(-1, 3)).as_matrix()
     course = Rotation.from_rotvec(np.outer(along, [0.2, 0.5, 0.6])).as_matrix()
-    eigenvalues = np.exp(profile + own[..., :3] * [0.05, 0.09, 0.09])
+    eigenvalues = np.exp(profile + deviations[..., :3] * [0.05, 0.09, 0.09])
     return compose(eigenvalues, course @ turns.reshape(subjects, nodes, 3, 3))
 
 
@@ -41,12 +38,13 @@ def odf_sequences(tensors: Array, directions: Array) -> Array:
     return roots / np.linalg.norm(roots, axis=-1, keepdims=True)
 
 
-def as_bundle(name: str, points: Array, scans: list[str] | None = None) -> BundleSequences:
+def as_bundle(name: str, points: Array) -> BundleSequences:
+    """Wrap an array for the parts below the public API, such as the classifiers' embedding."""
     kind = "tensor" if points.ndim == 4 else "odf"
     return BundleSequences(
         name,
         kind,
-        scans or subject_names(len(points)),
+        subject_names(len(points)),
         np.arange(points.shape[1]),
         points,
         anisotropy(points) if kind == "tensor" else None,
@@ -55,22 +53,9 @@ def as_bundle(name: str, points: Array, scans: list[str] | None = None) -> Bundl
 
 
 def as_table(columns: Mapping[str, object]) -> pd.DataFrame:
+    """Return a participants table of text, as a file gives it, whose IDs sort in row order."""
     table = pd.DataFrame(columns).astype(str)
     return table.set_axis(subject_names(len(table)))
-
-
-def analyse_arrays(
-    bundles: list[BundleSequences],
-    table: pd.DataFrame,
-    spec: DesignSpec,
-    settings: PermtestSettings,
-    technical: Array | None = None,
-) -> Results:
-    """What ``permtest`` computes, without its files."""
-    by_name = {bundle.name: bundle for bundle in bundles}
-    scans = {name: bundle.scans for name, bundle in by_name.items()}
-    design = build_design(table, spec)
-    return run_family(Family(design, scans, by_name.__getitem__, settings, technical), jobs=1)
 
 
 def write_tables(folder: Path, bundles: Mapping[str, Array], table: pd.DataFrame) -> list[str]:

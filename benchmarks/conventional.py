@@ -1,4 +1,4 @@
-"""The tests of conventional tractometry, on the same relabellings as ours."""
+"""The tests of conventional tractometry, on the same permutations as ours."""
 
 import numpy as np
 from scipy import ndimage, stats
@@ -7,7 +7,7 @@ from dmri_dcnn.diffusion.scalars import Array, anisotropy, diffusivities
 
 
 def t_statistics(values: Array, labels: Array) -> Array:
-    """Student's t (relabellings, columns) of values (subjects, columns) for 0/1 label rows."""
+    """Student's t (permutations, columns) of values (subjects, columns) for 0/1 label rows."""
 
     def unit(rows: Array) -> Array:
         centred = rows - rows.mean(1, keepdims=True)

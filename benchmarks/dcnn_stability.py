@@ -8,8 +8,8 @@ from scipy.stats import spearmanr
 
 from benchmarks.cohorts import as_bundle, as_table
 from benchmarks.planted import NO_EFFECT, plant, read_profiles
-from dmri_dcnn.inference.features import describe
-from dmri_dcnn.inference.weight_distance import DcnnStatistic
+from dmri_dcnn.inference.weight_distance import WeightDistance
+from dmri_dcnn.kinds import kind_of
 from dmri_dcnn.settings import PermtestSettings
 from dmri_dcnn.stats.design import DesignSpec, build_design
 from dmri_dcnn.stats.permutations import RandomDraws
@@ -23,11 +23,11 @@ def compare(profiles, rng):
         build_design(as_table({"x": everyone % 2}), DesignSpec("x")).restrict(everyone >= 0).model
     )
     contrasts = model.contrasts(next(iter(RandomDraws(model.blocks, everyone, 200, 0))))
-    description = describe(bundle, "log-euclidean")
+    features = kind_of(bundle).features(bundle, "log-euclidean")
 
     def p_values(method="linear", start=0):
         settings = PermtestSettings(method=method)
-        null = DcnnStatistic(description, bundle.measured, model, settings, start=start)(contrasts)
+        null = WeightDistance(features, bundle.measured, model, settings, start=start)(contrasts)
         return exceedance(null, null)
 
     default = p_values()

@@ -32,15 +32,17 @@ def _profiles(rng: np.random.Generator, shared: np.ndarray, nodes: int, rough: n
     """Log AD and log RD. Anisotropy and size vary by brain, bundle and stretch, with long tails."""
     subjects = len(shared)
     white = rng.normal(size=(3, subjects, 2 * nodes, 2))
-    own = 0.6 * rng.normal(size=(subjects, 1, 2))
+    deviations = 0.6 * rng.normal(size=(subjects, 1, 2))
     sizes = 0.7, 0.8 * (1 + 1.5 * rough[:, None, None])
     for noise, width, size in zip(white, (0.1, 0.035), sizes, strict=False):
         smooth = gaussian_filter1d(noise, width * nodes, axis=1)[:, nodes // 2 :][:, :nodes]
-        own = own + size * smooth / smooth.std()
-    own += 0.15 * white[2, :, :nodes]
-    own /= np.sqrt(rng.chisquare(6, (subjects, 1, 1)) / 4)
+        deviations = deviations + size * smooth / smooth.std()
+    deviations += 0.15 * white[2, :, :nodes]
+    deviations /= np.sqrt(rng.chisquare(6, (subjects, 1, 1)) / 4)
     course = np.outer(np.sin(5 * np.linspace(0, 1, nodes) + rng.uniform(0, 6)), [0.1, -0.1])
-    changes = (own + shared[:, None] * [0.5, 1.0]) @ np.array([[0.035, -0.055], [0.028, 0.036]])
+    changes = (deviations + shared[:, None] * [0.5, 1.0]) @ np.array(
+        [[0.035, -0.055], [0.028, 0.036]]
+    )
     return np.log([1.3e-3, 0.55e-3]) + course + changes
 
 
@@ -52,7 +54,7 @@ def cohort(
     dose = labels * rng.gamma(8, 1 / 8, len(labels))
     shared, bundles = rng.normal(size=(len(labels), 2)), []
     for number in range(BUNDLES):
-        own = dose * (number < affected)
-        profiles = _profiles(rng, shared, nodes, own * (effect is NO_EFFECT))
-        bundles.append(as_bundle(f"bundle{number}", plant(profiles, own, effect, rng)[0]))
+        local_dose = dose * (number < affected)
+        profiles = _profiles(rng, shared, nodes, local_dose * (effect is NO_EFFECT))
+        bundles.append(as_bundle(f"bundle{number}", plant(profiles, local_dose, effect, rng)[0]))
     return bundles

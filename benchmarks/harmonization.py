@@ -18,9 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from dmri_dcnn.geometry.healpix import harmonic_degrees
-from dmri_dcnn.io.store.study import read_study
-from dmri_dcnn.pipelines.raw_scans.signals import open_signals
-from tests.signals.phantoms import LESION, Scanner, start_study, write_scan
+from tests.signals.phantoms import LESION, Scanner, signals_of, start_study, write_scan
 from tests.support import command
 
 SITES = {"A": Scanner(), "B": Scanner(directions=45, noise=0.03, gain=1.1, tilt=0.06)}
@@ -46,12 +44,13 @@ def write_sites(folder: Path, seed: int, references: int, per_group: int) -> Pat
 
 def rish_maps(study: Path, references: list[str]) -> tuple[np.ndarray, pd.DataFrame, np.ndarray]:
     """RISH features (scans, degrees, X, Y, Z), the scans' columns, and the grid's affine."""
-    signals = open_signals(read_study(study), 1)
-    reader = signals.for_training({*signals.scans} - {*references})
-    members = np.equal.outer(range(0, signals.order + 1, 2), harmonic_degrees(signals.order))
-    maps = np.stack([np.tensordot(members, reader.load(own) ** 2, 1) for own in signals.scans])
-    table = signals.cohort.participants.table.loc[signals.scans]
-    return maps, table, np.array(reader.preprocessing[0]["space"]["affine"])
+    signals = signals_of(study)
+    scans, order = list(signals.resampled.signals), signals.resampled.recipe.order
+    learned = signals.learn(references, held_out=signals.scans - {*references})
+    members = np.equal.outer(range(0, order + 1, 2), harmonic_degrees(order))
+    maps = np.stack([np.tensordot(members, signals.load(learned, scan) ** 2, 1) for scan in scans])
+    table = signals.cohort.participants.table.loc[scans]
+    return maps, table, np.array(learned[0]["space"]["affine"])
 
 
 def harmonized(study: Path, references: list[str]) -> np.ndarray:
@@ -66,8 +65,8 @@ def voxel_by_voxel(maps: np.ndarray, table: pd.DataFrame, references: list[str])
     """The method as published, without shrinkage."""
     chosen = table.index.isin(references)
     means = {site: maps[chosen & (table["site"] == site)].mean(0) for site in SITES}
-    own = np.stack([means[site] for site in table["site"]])
-    return maps * np.mean([*means.values()], 0) / np.maximum(own, 1e-12)
+    at_site = np.stack([means[site] for site in table["site"]])
+    return maps * np.mean([*means.values()], 0) / np.maximum(at_site, 1e-12)
 
 
 def _features(maps: np.ndarray) -> np.ndarray:
@@ -103,7 +102,7 @@ def measure(
     means = lesion.groupby([table["role"], table["site"]]).mean()
     out, used = (table["role"] != "reference").to_numpy(), table.index.isin(references)
     healthy = (table["role"] == "control").to_numpy()
-    spreads = [np.log(maps[own][:, :, brain]).var(0, ddof=1).mean() for own in (used, healthy)]
+    spreads = [np.log(maps[rows][:, :, brain]).var(0, ddof=1).mean() for rows in (used, healthy)]
     return {
         "site, %": _accuracy(features[out], table["site"][out]),
         "diagnosis, %": _accuracy(features[out], table["dx"][out]),
@@ -128,7 +127,7 @@ def main() -> None:
             study = write_sites(Path(folder), seed, max(options.references), per_group=20)
             raw, table, affine = rish_maps(study, [])
             for count in options.references:
-                names = [f"{site}-reference-{own:02}" for site in SITES for own in range(count)]
+                names = [f"{site}-reference-{k:02}" for site in SITES for k in range(count)]
                 versions = {
                     "none": raw,
                     "voxel by voxel": voxel_by_voxel(raw, table, names),

@@ -22,13 +22,15 @@ def trial(disease, rng):
     scans = bundles[0].scans
     embedding = Embedding.learn(bundles, scans[:TRAINING])
     examples = Examples.in_memory(embedding.examples(bundles, scans), labels)
-    found = {}
+    by_head = {}
     for head in HEADS:
         with seeded(0):
             model = embedding.classifier(TrainSettings(head=head), 2)
         fit(model, examples[:TRAINING])
-        found[head] = probabilities(model, examples[TRAINING:])
-    return {name: roc_auc_score(labels[TRAINING:], own[:, 1]) for name, own in found.items()}
+        by_head[head] = probabilities(model, examples[TRAINING:])
+    return {
+        name: roc_auc_score(labels[TRAINING:], scores[:, 1]) for name, scores in by_head.items()
+    }
 
 
 if __name__ == "__main__":

@@ -34,15 +34,18 @@ def trial(scheme, separation, rng):
     values[:, 0] += separation * _LABELS
 
     def guess(split):
-        means = [values[split.train][_LABELS[split.train] == own].mean(0) for own in (0, 1)]
+        means = [values[split.train][_LABELS[split.train] == label].mean(0) for label in (0, 1)]
         return softmax(-np.square(values[split.test, None] - means).sum(2) / 2, axis=1)
 
     planned = SCHEMES[scheme](rng)
     rounds = [
-        Round(np.concatenate([one.test for one in own]), np.vstack([*map(guess, own)]))
-        for own in planned
+        Round(
+            np.concatenate([split.test for split in round_splits]),
+            np.vstack([*map(guess, round_splits)]),
+        )
+        for round_splits in planned
     ]
-    every = [split for own in planned for split in own]
+    every = [split for round_splits in planned for split in round_splits]
     return summarise(_LABELS, _PEOPLE, rounds, splits.reciprocity(every))
 
 
@@ -57,5 +60,7 @@ if __name__ == "__main__":
         for separation in (0, 1.5):
             name = f"{scheme}, separation {separation}"
             trials = repeat(name, partial(trial, scheme, separation), options)
-            shares = {f"{own} covered": coverage(trials, own) for own in ("auc", "accuracy")}
+            shares = {
+                f"{metric} covered": coverage(trials, metric) for metric in ("auc", "accuracy")
+            }
             show(name, pd.Series({"auc": trials["auc"].mean(), **shares}))

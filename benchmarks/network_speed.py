@@ -20,7 +20,7 @@ from dmri_dcnn.geometry.gauge import plain_stencil
 from dmri_dcnn.geometry.healpix import PIXELS, harmonics, pixel_directions
 from dmri_dcnn.models.scan_classifier import ScanClassifier
 from dmri_dcnn.models.steerable import GaugeConv
-from dmri_dcnn.pipelines.execution.environment import one_thread_each, variables
+from dmri_dcnn.pipelines.execution.workers import one_thread_each, variables
 from tests.literal_scans import Neighbourhoods, gauge_convolution, scan_logits
 
 _KEEP_ALL = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**36)}
@@ -68,7 +68,7 @@ def _measure(case: str, side: str, out: str) -> None:
         began = time.perf_counter()
         (loss := forward().square().mean()).backward()
         seconds.append(time.perf_counter() - began)
-    gradient = torch.cat([own.grad.flatten() for own in module.parameters()])
+    gradient = torch.cat([weight.grad.flatten() for weight in module.parameters()])
     Path(out).write_text(json.dumps([min(seconds), loss.item(), gradient.tolist()]))
 
 
@@ -83,8 +83,8 @@ def main() -> None:
                 results.append(json.loads(Path(out.name).read_text()))
                 cells.append(f"{results[-1][0]:.3f} s, {cost.gigabytes:.1f} GB")
             (slow, *theirs), (quick, *ours) = results
-            for expected, found in zip(theirs, ours, strict=True):
-                error = np.linalg.norm(np.subtract(found, expected)) / np.linalg.norm(expected)
+            for expected, actual in zip(theirs, ours, strict=True):
+                error = np.linalg.norm(np.subtract(actual, expected)) / np.linalg.norm(expected)
                 cells.append(f"{error:.0e}")
             cells.insert(2, f"{slow / quick:.1f}x")
             print(f"| {case} | {' | '.join(cells)} |", flush=True)

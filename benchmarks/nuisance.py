@@ -1,18 +1,15 @@
 """Rejection rates on simulated scans that go through every stage, from NIfTI and .trk files."""
 
-import logging
 import tempfile
 from pathlib import Path
 
 import pandas as pd
 
 from benchmarks.rates import arguments, rejections, repeat, show
-from dmri_dcnn.pipelines.permtest.run import permtest
-from dmri_dcnn.pipelines.sequences.prepare import prepare
+from dmri_dcnn import open_study
+from dmri_dcnn.io.store.study import SETTINGS, settings_text
 from dmri_dcnn.pipelines.study.demo import write_cohort
-from dmri_dcnn.settings import PermtestSettings
 from dmri_dcnn.simulation.cohort import Group, Protocol
-from dmri_dcnn.stats.design import DesignSpec
 
 PROTOCOL = Protocol(shape=(39, 44, 37), voxel_mm=2.5, paths=40)
 GROUPS = {
@@ -22,26 +19,29 @@ GROUPS = {
     "pose": Group(pitch_degrees=14),
 }
 ANALYSES = {
-    "tensors": PermtestSettings(permutations=399),
-    "ODFs": PermtestSettings(permutations=399, data="odf"),
-    "log-Euclidean tensors, --nuisance none": PermtestSettings(
-        permutations=399, geometry="log-euclidean", nuisance=()
-    ),
+    "tensors": {},
+    "ODFs": {"data": "odf"},
+    "log-Euclidean tensors, --nuisance none": {"geometry": "log-euclidean", "nuisance": "none"},
 }
 
 
 def trial(rng):
     """Each group of 14 against the controls, in six bundles."""
-    logging.getLogger("dmri_dcnn").setLevel(logging.ERROR)
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
-        study = write_cohort(Path(scratch), PROTOCOL, GROUPS, 14, int(rng.integers(2**31)), jobs=1)
-        for analysis, settings in ANALYSES.items():
-            prepared = prepare(study, settings.data, jobs=1, from_scratch=True)
+        cohort = write_cohort(Path(scratch), PROTOCOL, GROUPS, 14, int(rng.integers(2**31)), jobs=1)
+        (cohort.folder / SETTINGS).write_text(settings_text(cohort))
+        study = open_study(cohort.folder, jobs=1)
+        for analysis, options in ANALYSES.items():
             for level in list(GROUPS)[1:]:
-                spec = DesignSpec("group", levels=("control", level))
-                table, _ = permtest(study, prepared, spec, settings, None, jobs=1)
-                table = table[["p", "p_dcnn", "p_profile", "p_fa"]]
+                results = study.permtest(
+                    group="group",
+                    levels=("control", level),
+                    permutations=399,
+                    from_scratch=True,
+                    **options,
+                )
+                table = results.pvalues[["p", "p_dcnn", "p_profile", "p_fa"]]
                 rows += table.assign(row=f"{level}, {analysis}").to_dict("records")
     return rows
 

@@ -2,7 +2,6 @@
 
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +15,9 @@ from benchmarks.cohorts import as_bundle, as_table, odf_sequences, tensor_sequen
 from benchmarks.timing import command_cost
 from dmri_dcnn.diffusion.gradients import make_gradients
 from dmri_dcnn.diffusion.odfs import OdfFitter, choose_model, directions, harmonics
-from dmri_dcnn.io.store.sequences import write_sequences
-from dmri_dcnn.io.store.study import Study, write_study
-from dmri_dcnn.pipelines.execution.job import Job
-from dmri_dcnn.pipelines.sequences.store import SEQUENCES
+from dmri_dcnn.io.store.sequences import SEQUENCES, write_sequences
+from dmri_dcnn.io.store.study import SETTINGS, Study, settings_text
+from dmri_dcnn.pipelines.execution.job import RECORD, Job
 
 _BUNDLES = 10
 SUBJECTS, CARRIERS = 669, 247
@@ -57,13 +55,15 @@ def _store(study: Study, data: str, scans: list[str]) -> None:
         for nodes in NODES:
             tensors = tensor_sequences(np.random.default_rng(nodes), SUBJECTS, nodes)
             points = odf_sequences(tensors, directions()) if data == "odf" else tensors
-            yield replace(as_bundle(f"bundle{nodes}", points), scans=scans)
+            yield as_bundle(f"bundle{nodes}", points)
 
     def write(out: Path) -> dict:
-        names = write_sequences(out / SEQUENCES, bundles())
-        return {"bundles": names, "scans": [[scan] for scan in scans], "quality": {}, "ends": {}}
+        write_sequences(out / SEQUENCES, bundles())
+        filled = {f"bundle{nodes}": {} for nodes in NODES}
+        summary = {"quality": {}, "ends": {}, "flags": [], "filled_nodes": filled, "roughness": {}}
+        return {"scans": [[scan] for scan in scans], "longitudinal": False, **summary}
 
-    Job(study.sequences_folder(data), {}, {}, write).run()
+    Job("sequences", study.folder / "sequences" / data / RECORD, {}, {}, write).result()
 
 
 def permtest() -> None:
@@ -73,7 +73,7 @@ def permtest() -> None:
         folder = Path(scratch)
         study = Study(folder, "tracula", folder / "absent", folder / "participants.csv")
         table.to_csv(study.participants, index_label="participant_id")
-        write_study(study)
+        (folder / SETTINGS).write_text(settings_text(study))
         costs = []
         for data in ("tensor", "odf"):
             _store(study, data, list(table.index))

@@ -23,6 +23,7 @@ from benchmarks.trees import WHOLE_BRAIN, init_linked, link_subjects, simulate_s
 from dmri_dcnn.diffusion.tensors import fit_tensors
 from dmri_dcnn.io.formats.dwi import DwiFiles, read_gradients
 from dmri_dcnn.io.formats.images import read_mask, read_voxels, write_image
+from dmri_dcnn.settings import GradientSettings
 
 _DWI, _MASK = "dmri/dwi.nii.gz", "dlabel/diff/aparc+aseg_mask.bbr.nii.gz"
 _AIR = (20, 12, 3)
@@ -93,7 +94,7 @@ def _profiles(task: tuple[Path, Path]) -> float:
 def against_afq_profile(study: Path, subjects: list[Path], jobs: int) -> None:
     ours = command_cost("bundle-seq", "--study", study, "--nodes", 100, "--jobs", jobs)
     # Two scans tell its time per scan. It is credited with perfect use of every core.
-    tasks = [(own, study / "tensors" / own.name / "tensor.nii.gz") for own in subjects[:2]]
+    tasks = [(scan, study / "tensors" / scan.name / "tensor.nii.gz") for scan in subjects[:2]]
     cpu_seconds = np.mean([*map(_profiles, tasks)]) * len(subjects)
     theirs = Cost(cpu_seconds / jobs, cpu_seconds, np.nan)
     _row(f"bundle-seq against afq_profile, {len(subjects)} scans", theirs, ours, len(subjects))
@@ -102,7 +103,7 @@ def against_afq_profile(study: Path, subjects: list[Path], jobs: int) -> None:
 def against_dipy_wls(subject: Path) -> None:
     """Both sides fit the same voxels from memory, and give eigenvalues and principal axes."""
     files = DwiFiles(subject / _DWI, subject / "dmri/bvals", subject / "dmri/bvecs")
-    gradients, grid = read_gradients(files, b0_threshold=50, scale_b=False)
+    gradients, grid = read_gradients(files, GradientSettings())
     signal = read_voxels(files.dwi, read_mask(subject / _MASK, grid))
     by_voxel = np.ascontiguousarray(signal.T)
     began = time.process_time()

@@ -75,7 +75,7 @@ def plant(
     ad, rd = np.exp(value("ad", profiles[..., 0])), np.exp(value("rd", profiles[..., 1]))
     planarity = value("planarity", 0.15, noise(0.06))
     turns = [value("roll", 0, noise(0.25)), value("tilt", 0, noise(0.1)), value("", 0, noise(0.1))]
-    own = Rotation.from_rotvec(np.stack(turns, -1).reshape(-1, 3)).as_matrix()
+    rotations = Rotation.from_rotvec(np.stack(turns, -1).reshape(-1, 3)).as_matrix()
     course = Rotation.from_rotvec(np.outer(along - 0.5, rng.normal(size=3))).as_matrix()
     eigenvalues = np.stack([ad, rd * (1 + planarity), rd * (1 - planarity)], -1)
-    return compose(eigenvalues, course @ own.reshape(subjects, nodes, 3, 3)), centre
+    return compose(eigenvalues, course @ rotations.reshape(subjects, nodes, 3, 3)), centre

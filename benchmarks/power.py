@@ -5,12 +5,11 @@ from functools import cache, partial
 import numpy as np
 import pandas as pd
 
-from benchmarks.cohorts import analyse_arrays, as_bundle, as_table, tensor_sequences
+from benchmarks.cohorts import as_table, tensor_sequences
 from benchmarks.conventional import conventional_tests
 from benchmarks.planted import EFFECTS, plant, read_profiles
 from benchmarks.rates import arguments, rejections, repeat, show
-from dmri_dcnn.settings import PermtestSettings
-from dmri_dcnn.stats.design import DesignSpec
+from dmri_dcnn import permutation_test
 from dmri_dcnn.stats.permutations import RandomDraws
 from dmri_dcnn.stats.pvalues import p_value
 
@@ -20,11 +19,12 @@ _profiles = cache(read_profiles)
 
 
 def _compare(tensors, labels, rng):
-    settings = PermtestSettings(permutations=PERMUTATIONS, seed=int(rng.integers(2**31)))
-    table = as_table({"x": labels.astype(int)})
-    results = analyse_arrays([as_bundle("a", tensors)], table, DesignSpec("x"), settings)
+    table, seed = as_table({"x": labels.astype(int)}), int(rng.integers(2**31))
+    results = permutation_test(
+        {"a": tensors}, table, group="x", permutations=PERMUTATIONS, seed=seed
+    )
     everyone = np.arange(len(labels))
-    orders = np.vstack([*RandomDraws(0 * everyone, everyone, PERMUTATIONS + 1, settings.seed)])
+    orders = np.vstack([*RandomDraws(0 * everyone, everyone, PERMUTATIONS + 1, seed)])
     others = conventional_tests(tensors, labels[orders])
     ours = results.pvalues.iloc[0][["p", "p_dcnn", "p_profile"]].to_dict()
     return ours | {name: p_value(values) for name, values in others.items()}, results

@@ -1,6 +1,7 @@
 """Rejection rates over many simulated data sets."""
 
 import argparse
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from zlib import crc32
@@ -25,6 +26,7 @@ def arguments(description: str, sets: int, *, profiles: bool = True) -> argparse
 
 
 def _run(trial: Trial, stream: tuple[int, int], index: int) -> Sequence[Mapping[str, float]]:
+    logging.getLogger("dmri_dcnn").setLevel(logging.ERROR)  # Trials would repeat their warnings.
     rows = trial(np.random.default_rng((*stream, index)))
     return [rows] if isinstance(rows, Mapping) else rows
 

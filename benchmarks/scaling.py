@@ -68,10 +68,10 @@ def main() -> None:
             link_subjects(Path(scratch) / str(size), originals, size)
             costs.append(dict(stage_costs(Path(scratch) / str(size), more)))
     for label in costs[0]:
-        own = [by_stage[label] for by_stage in costs]
-        time = _exponent(sizes, [cost.cpu_seconds for cost in own], 0.2)
-        memory = _exponent(sizes, [cost.gigabytes for cost in own], 0.01)
-        print(f"| {label} | {own[1]} | {own[2]} | {time} | {memory} |")
+        by_size = [by_stage[label] for by_stage in costs]
+        time = _exponent(sizes, [cost.cpu_seconds for cost in by_size], 0.2)
+        memory = _exponent(sizes, [cost.gigabytes for cost in by_size], 0.01)
+        print(f"| {label} | {by_size[1]} | {by_size[2]} | {time} | {memory} |")
 
 
 if __name__ == "__main__":

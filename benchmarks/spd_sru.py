@@ -1,26 +1,25 @@
 """False-positive rates of ``permtest --model spd-sru``, and its power beside the DCNN's."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from benchmarks.calibration import DEFAULTS, confounded, groups
-from benchmarks.cohorts import analyse_arrays, as_bundle, as_table, tensor_sequences
+from benchmarks.cohorts import as_table, tensor_sequences
 from benchmarks.rates import arguments, show_rejections
-from dmri_dcnn.stats.design import DesignSpec
+from dmri_dcnn import permutation_test
 
-CURVED = replace(DEFAULTS, model="spd-sru")
-FLAT = replace(CURVED, geometry="log-euclidean")
+CURVED = DEFAULTS | {"model": "spd-sru"}
+FLAT = CURVED | {"geometry": "log-euclidean"}
 
 
 def autocorrelation(_path, rng):
     """The effect of the same name in `benchmarks.power`, for both networks."""
     tensors = np.concatenate([tensor_sequences(rng, 22, 40, r) for r in (0.6, 0.72)])
-    inputs = [as_bundle("a", tensors)], as_table({"x": np.arange(44) // 22}), DesignSpec("x")
-    settings = replace(FLAT, test="dcnn", seed=int(rng.integers(2**31)))
+    inputs = {"a": tensors}, as_table({"x": np.arange(44) // 22})
+    options = FLAT | {"group": "x", "test": "dcnn", "seed": rng.integers(2**31)}
     return {
-        model: analyse_arrays(*inputs, replace(settings, model=model)).pvalues["p_dcnn"][0]
+        model: permutation_test(*inputs, **options | {"model": model}).pvalues["p_dcnn"][0]
         for model in ("dcnn", "spd-sru")
     }
 

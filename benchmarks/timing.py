@@ -28,7 +28,9 @@ class Cost(NamedTuple):
 def _resident_bytes(pid: int) -> int:
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(pid)
-        return sum(own.memory_info().rss for own in (process, *process.children(recursive=True)))
+        return sum(
+            member.memory_info().rss for member in (process, *process.children(recursive=True))
+        )
     return 0
 
 

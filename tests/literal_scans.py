@@ -37,14 +37,14 @@ class Neighbourhoods:
 
     def kernels(self, inputs, outputs):
         """The basis (kernels, pixel, neighbour, outputs, inputs), for 1 or 2 components each."""
-        one, off_centre = np.ones_like(self.bearing), self.distance > 0
+        ones, off_centre = np.ones_like(self.bearing), self.distance > 0
         c, n = np.cos(self.bearing) * off_centre, np.sin(self.bearing) * off_centre
         shapes = {
-            (1, 1): [[[one]]],
+            (1, 1): [[[ones]]],
             (1, 2): [[[c], [n]]],
             (2, 1): [[[c, n]], [[-n, c]]],
             (2, 2): [
-                [[one, 0 * one], [0 * one, one]],
+                [[ones, 0 * ones], [0 * ones, ones]],
                 [[c * c - n * n, 2 * c * n], [2 * c * n, n * n - c * c]],
             ],
         }[inputs, outputs]

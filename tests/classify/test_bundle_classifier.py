@@ -23,20 +23,20 @@ def bundles(kind):
     tensors = {"short": tensor_sequences(rng, 24, 5), "long": tensor_sequences(rng, 24, 12)}
     values, vectors = np.linalg.eigh(tensors["long"][1::2])
     tensors["long"][1::2] = vectors * (values * [1.5, 1.5, 1])[..., None, :] @ vectors.mT
-    found = [as_bundle(name, own) for name, own in tensors.items()]
+    as_tensors = [as_bundle(name, points) for name, points in tensors.items()]
     if kind == "odf":
-        return [as_bundle(own.name, odf_sequences(own.points, directions())) for own in found]
+        return [as_bundle(b.name, odf_sequences(b.points, directions())) for b in as_tensors]
     if kind == "scalar":
-        return [replace(own, kind=kind, points=own.fa[..., None]) for own in found]
-    return found
+        return [replace(b, kind=kind, points=b.fa[..., None]) for b in as_tensors]
+    return as_tensors
 
 
 def prepared(kind, **options):
-    own = bundles(kind)
-    embedding = Embedding.learn(own, own[0].scans[:14])
+    cohort = bundles(kind)
+    embedding = Embedding.learn(cohort, cohort[0].scans[:14])
     with seeded(0):
         model = embedding.classifier(TrainSettings(**options), 2)
-    return model, Examples.in_memory(embedding.examples(own, own[0].scans), LABELS)
+    return model, Examples.in_memory(embedding.examples(cohort, cohort[0].scans), LABELS)
 
 
 def quickly(model, examples, epochs=30):
@@ -99,7 +99,7 @@ def test_no_tensor_strays_from_the_inputs_device(name):
     with stray_tensors_fail():
         model.initialise([batch])
         (model(batch).square().sum() + model.penalty()).backward()
-    assert all(own.device.type == "cpu" for own in model.state_dict().values())
+    assert all(weight.device.type == "cpu" for weight in model.state_dict().values())
 
 
 @needs_gpu

@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.cohorts import as_table, tensor_sequences, write_tables
-from dmri_dcnn.pipelines.classify import fold as learner
+from dmri_dcnn.pipelines.classify import fold
 from dmri_dcnn.training import classify
 from tests.support import command, read_tsv
 
@@ -97,7 +97,7 @@ def test_folds_are_kept_until_a_label_changes(study, tmp_path):
     assert "1 done, 1 up to date" in evaluate(study, tmp_path, *options, 2).stderr
     row = read_tsv(tmp_path / "metrics.tsv").iloc[0]
     rounds = read_tsv(tmp_path / "predictions.tsv").query("model == 'dcnn'").groupby("round")
-    aucs = [roc_auc_score(own["true"] == "PD", own["prob_PD"]) for _, own in rounds]
+    aucs = [roc_auc_score(rows["true"] == "PD", rows["prob_PD"]) for _, rows in rounds]
     assert row["positive"] == "PD" and row["auc"] == pytest.approx(np.mean(aucs))
     people = study / "data" / "participants.csv"
     people.write_text(people.read_text().replace("control", "PD", 1))
@@ -187,13 +187,19 @@ def test_predictions_that_became_the_participants_table_are_not_replaced(model, 
     predict(model, make_study(tmp_path, 1, 6))
     inputs = "--profiles", tmp_path / "data/nodes.csv", "--participants", tmp_path / "p.tsv"
     command("init", tmp_path, *inputs, "--force")
-    assert "is an input" in predict(model, tmp_path, status=1)
+    assert "is one of the inputs" in predict(model, tmp_path, status=1)
 
 
-@pytest.mark.parametrize(("verb", "name"), [(train, "model.json"), (evaluate, "sites.tsv")])
-def test_the_users_files_are_not_replaced(study, tmp_path, verb, name):
+@pytest.mark.parametrize(
+    ("verb", "name", "message"),
+    [
+        (train, "model.json", "model.json is damaged or is another program's"),
+        (evaluate, "sites.tsv", "holds sites.tsv"),
+    ],
+)
+def test_the_users_files_are_not_replaced(study, tmp_path, verb, name, message):
     (tmp_path / name).write_text('{"mine": 1}')
-    assert f"holds {name}" in verb(study, tmp_path, "--epochs", 1, status=1).stderr
+    assert message in verb(study, tmp_path, "--epochs", 1, status=1).stderr
     assert (tmp_path / name).read_text() == '{"mine": 1}'
 
 
@@ -230,7 +236,7 @@ def test_person_may_join_people_but_not_part_them(tmp_path):
 
 
 def test_interrupted_training_resumes_to_the_same_weights(study, model, tmp_path, monkeypatch):
-    monkeypatch.setattr(learner, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(fold, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     with monkeypatch.context() as patch:
         schedule = classify._one_cycle
 
@@ -244,9 +250,9 @@ def test_interrupted_training_resumes_to_the_same_weights(study, model, tmp_path
     assert "holds no finished model" in predict(tmp_path, study, status=1)
     assert "Resuming after epoch 20" in train(study, tmp_path).stderr
     digests = [
-        json.loads((own / "model.json").read_text())["weights_sha256"] for own in (model, tmp_path)
+        json.loads((out / "model.json").read_text())["weights_sha256"] for out in (model, tmp_path)
     ]
-    assert digests[0] == digests[1] and not list(tmp_path.glob("checkpoint*"))
+    assert digests[0] == digests[1] and not list(tmp_path.glob("*checkpoint*"))
 
 
 @pytest.mark.parametrize(

@@ -39,8 +39,8 @@ def test_class_weights_give_scikit_learns_balanced_fit():
     examples = unbalanced()
     points = next(iter(examples)).numpy()
     peer = LogisticRegression(C=1e6, class_weight="balanced").fit(points, examples.labels)
-    found, _ = trained(examples, recipe=TrainingSchedule(200, 200, 0.1))
-    np.testing.assert_allclose(found, peer.predict_proba(points), atol=0.01)
+    predicted, _ = trained(examples, recipe=TrainingSchedule(200, 200, 0.1))
+    np.testing.assert_allclose(predicted, peer.predict_proba(points), atol=0.01)
 
 
 def test_mixup_evens_the_classes_out_and_sees_only_its_own_examples():
@@ -50,11 +50,11 @@ def test_mixup_evens_the_classes_out_and_sees_only_its_own_examples():
         seen.update(rows)
         return everyone.load(rows)
 
-    found, _ = trained(
+    predicted, _ = trained(
         replace(everyone, load=load)[::2], mixup=True, recipe=TrainingSchedule(60, 50, 0.05)
     )
     assert seen == set(range(0, 200, 2))
-    by_class = [found[everyone.labels[::2] == label].mean(0) for label in range(3)]
+    by_class = [predicted[everyone.labels[::2] == label].mean(0) for label in range(3)]
     np.testing.assert_allclose(np.mean(by_class, axis=0), 1 / 3, atol=0.04)
 
 
@@ -83,8 +83,8 @@ def test_the_epoch_that_validates_best_is_kept():
     misleading = replace(unbalanced(1), labels=unbalanced(1).labels[::-1].copy())
     model = Linear()
     history = fit(model, unbalanced(), misleading)
-    own = probabilities(model, misleading)[np.arange(200), misleading.labels]
-    loss = np.mean([-np.log(own[misleading.labels == label]).mean() for label in range(3)])
+    of_truth = probabilities(model, misleading)[np.arange(200), misleading.labels]
+    loss = np.mean([-np.log(of_truth[misleading.labels == label]).mean() for label in range(3)])
     assert loss == pytest.approx(history[:, 1].min()) and loss < history[-1, 1]
 
 

@@ -27,18 +27,18 @@ def summary(labels, probabilities, people=None):
 @pytest.mark.parametrize("sizes", [(40, 15), (30, 20, 9)])
 def test_metrics_are_scikit_learns(sizes):
     labels = np.repeat(range(len(sizes)), sizes)
-    found = guesses(np.random.default_rng(0), labels)
-    ours, chosen, two = summary(labels, found), found.argmax(1), len(sizes) == 2
+    guessed = guesses(np.random.default_rng(0), labels)
+    ours, chosen, two = summary(labels, guessed), guessed.argmax(1), len(sizes) == 2
     tables = metrics.multilabel_confusion_matrix(labels, chosen)[int(two) :]
     expected = {
         "accuracy": metrics.accuracy_score(labels, chosen),
         "balanced_accuracy": metrics.balanced_accuracy_score(labels, chosen),
         "sensitivity": metrics.recall_score(labels, chosen, average="binary" if two else "macro"),
         "specificity": (tables[:, 0, 0] / tables[:, 0].sum(1)).mean(),
-        "auc": metrics.roc_auc_score(labels, found[:, 1] if two else found, multi_class="ovr"),
+        "auc": metrics.roc_auc_score(labels, guessed[:, 1] if two else guessed, multi_class="ovr"),
     }
     assert {name: ours[name] for name in expected} == pytest.approx(expected)
-    counts = confusion(labels, [Round(np.arange(len(labels)), found)])
+    counts = confusion(labels, [Round(np.arange(len(labels)), guessed)])
     np.testing.assert_array_equal(counts, metrics.confusion_matrix(labels, chosen))
 
 
@@ -53,19 +53,21 @@ def test_proportions_get_jeffreys_interval(separation):
 
 def test_the_interval_of_the_auc_covers_the_truth():
     rng, labels = np.random.default_rng(2), np.repeat([0, 1], 15)
-    found = [summary(labels, guesses(rng, labels)) for _ in range(200)]
+    summaries = [summary(labels, guesses(rng, labels)) for _ in range(200)]
     assert (
-        0.91 < np.mean([own["auc_low"] < norm.cdf(1.2) < own["auc_high"] for own in found]) < 0.995
+        0.91
+        < np.mean([row["auc_low"] < norm.cdf(1.2) < row["auc_high"] for row in summaries])
+        < 0.995
     )
 
 
 def test_repeated_scans_and_rounds_do_not_narrow_the_interval():
     labels, rows = np.repeat([0, 1], 15), np.arange(30)
-    found = guesses(np.random.default_rng(3), labels)
-    once = summary(labels, found)
+    guessed = guesses(np.random.default_rng(3), labels)
+    once = summary(labels, guessed)
     thrice = np.tile(rows, 3)
-    assert summary(labels[thrice], found[thrice], thrice) == pytest.approx(once)
-    assert summarise(labels, rows, [Round(rows, found)] * 5) == pytest.approx(once)
+    assert summary(labels[thrice], guessed[thrice], thrice) == pytest.approx(once)
+    assert summarise(labels, rows, [Round(rows, guessed)] * 5) == pytest.approx(once)
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
@@ -115,5 +117,5 @@ def test_labels_that_differ_within_people_are_shuffled_there():
 
 def test_intervals_hold_chance_when_people_train_each_others_classifiers():
     rng = np.random.default_rng(0)
-    found = [intervals.trial("5 hold-outs", 0, rng) for _ in range(200)]
-    assert np.mean([own["auc_low"] < 0.5 < own["auc_high"] for own in found]) > 0.9
+    trials = [intervals.trial("5 hold-outs", 0, rng) for _ in range(200)]
+    assert np.mean([row["auc_low"] < 0.5 < row["auc_high"] for row in trials]) > 0.9

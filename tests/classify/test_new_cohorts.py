@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from dmri_dcnn.inference.embedding import Embedding
-from dmri_dcnn.io.store.study import read_study
-from dmri_dcnn.pipelines.classify.datasets import open_source
+from dmri_dcnn.pipelines.classify.bundle_dataset import open_bundles
 from dmri_dcnn.pipelines.classify.new_bundles import bundles_for
 from dmri_dcnn.pipelines.classify.predict import load_model
+from dmri_dcnn.pipelines.execution.executor import Executor
 from dmri_dcnn.pipelines.study.demo import write_cohort
+from dmri_dcnn.pipelines.study.workspace import Workspace
 from dmri_dcnn.simulation.cohort import Change, Group
 from tests.classify.test_bundle_commands import QUICK, predict
 from tests.support import SMALL_PROTOCOL, command, init_tracula, read_tsv
@@ -59,11 +60,10 @@ def test_new_scans_are_brought_into_the_models_frame(model, tmp_path):
 
 
 def test_training_scans_are_read_as_they_were_in_training(model, study):
-
-    stored, study = load_model(model), read_study(study)
+    stored, study = load_model(model), Workspace.open(study, Executor(1))
     embedding = Embedding(*stored.preprocessing)
-    again = bundles_for(study, stored.settings.data, embedding, 1)
-    first = embedding.examples(open_source(study, stored.settings, 1), again.scans)
+    again = bundles_for(study, stored.settings.data, embedding)
+    first = embedding.examples(open_bundles(study, stored.settings).sequences, again.scans)
     np.testing.assert_allclose(again.inputs, first, atol=0.02 * first.std())
 
 

@@ -13,6 +13,6 @@ def test_unusable_voxels_are_zero_and_spoil_no_other(shells):
     signal = np.tile(np.exp(-1e-3 * bvals * (0.4 + vectors[:, 0] ** 2))[:, None], 5)
     signal[9, 1], signal[9, 2], signal[:, 3], signal[:3, 4] = np.nan, np.inf, 0, -1
     fitter = OdfFitter(choose_model(gradients), gradients)
-    found = fitter.fit(signal)
-    assert found[0].any() and not found[1:].any()
-    np.testing.assert_allclose(found[:1], fitter.fit(signal[:, :1]), atol=1e-9)
+    coefficients = fitter.fit(signal)
+    assert coefficients[0].any() and not coefficients[1:].any()
+    np.testing.assert_allclose(coefficients[:1], fitter.fit(signal[:, :1]), atol=1e-9)

@@ -6,7 +6,7 @@ from benchmarks.cohorts import as_bundle, tensor_sequences
 from dmri_dcnn.diffusion.alignment import align
 from dmri_dcnn.diffusion.bundles import bundle_footprint
 from dmri_dcnn.diffusion.sampling import mean_on_sphere, node_weights
-from dmri_dcnn.diffusion.sequences import fill_missing
+from dmri_dcnn.inference.missing_nodes import fill_missing
 
 SHAPE = (30, 12, 12)
 ALONG = np.linspace(0, 1, 100)

@@ -33,9 +33,10 @@ def test_a_focal_rd_rise_and_a_pure_tilt_are_found_and_placed(tmp_path):
     assert table.loc["cc.genu", "p_fa"] > 0.05
     nodes = read_tsv(study / "out/nodes.tsv")
     for name, change in changes.items():
-        own = nodes[nodes["bundle"] == name]
+        rows = nodes[nodes["bundle"] == name]
         assert (
-            abs(own["node"][own["p_fwe"] < 0.05].mean() / own["node"].max() - change.centre) < 0.08
+            abs(rows["node"][rows["p_fwe"] < 0.05].mean() / rows["node"].max() - change.centre)
+            < 0.08
         )
     ends = nodes[nodes["bundle"] == "lh.cst"][["x", "y", "z"]].to_numpy()[[0, -1]]
     np.testing.assert_allclose(ends, np.array(SMALL_PROTOCOL.bundles["lh.cst"])[[0, -1]], atol=2.5)

@@ -16,6 +16,7 @@ from scipy.spatial.transform import Rotation
 from dmri_dcnn.diffusion.odfs import directions, harmonics, square_root_odfs
 from dmri_dcnn.diffusion.scalars import to_matrices
 from dmri_dcnn.io.formats.dwi import DwiFiles, read_gradients
+from dmri_dcnn.settings import GradientSettings
 from tests.support import command
 
 MRTRIX_ORDER = [0, 3, 1, 4, 5, 2]
@@ -145,7 +146,7 @@ def test_odfs_equal_dipys(name, model, request, tmp_path):
     fit("fit-odfs", files, tmp_path)
     record = json.loads((tmp_path / "odf.json").read_text())
     assert (record["model"], record["order"]) == (model, 6)
-    gradients, _ = read_gradients(DwiFiles(*files), b0_threshold=50, scale_b=False)
+    gradients, _ = read_gradients(DwiFiles(*files), GradientSettings())
     table = gradient_table(gradients.bvals, bvecs=gradients.directions)
     signal = nib.load(files[0]).get_fdata()[..., gradients.volumes]
     voxels = np.argwhere(signal[..., 0] > signal[..., 0].mean())

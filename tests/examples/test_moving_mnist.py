@@ -15,8 +15,8 @@ def test_paths_match_stepping_and_bouncing(degrees):
     position = np.array([30.2, 3.3])
     path = bouncing_paths(position, degrees, ROOM)
     velocity = SPEED * np.array([np.sin(np.radians(degrees)), np.cos(np.radians(degrees))])
-    for found in path:
-        assert np.abs(found - position).max() <= 0.5 + 1e-9
+    for corner in path:
+        assert np.abs(corner - position).max() <= 0.5 + 1e-9
         position = position + velocity
         wall = position.clip(0, ROOM)
         velocity, position = np.where(wall == position, velocity, -velocity), 2 * wall - position

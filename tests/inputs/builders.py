@@ -10,7 +10,10 @@ import pandas as pd
 from scipy.spatial.transform import Rotation
 from trx import trx_file_memmap
 
+from dmri_dcnn.io.profiles.bundles import as_sequences
+from dmri_dcnn.io.profiles.sources import find_profiles
 from dmri_dcnn.io.store.sequences import read_bundle, read_membership
+from dmri_dcnn.io.store.sidecars import fingerprint
 from dmri_dcnn.simulation.cohort import Protocol
 from tests.support import command
 
@@ -85,7 +88,9 @@ def save_bundle(path, lines, image=None, groups=None):
         )
     elif path.suffix == ".trx":
         trx = trx_file_memmap.TrxFile.from_tractogram(tractogram, image)
-        trx.groups = {name: np.array(own, dtype=np.uint32) for name, own in (groups or {}).items()}
+        trx.groups = {
+            name: np.array(members, dtype=np.uint32) for name, members in (groups or {}).items()
+        }
         trx_file_memmap.save(trx, str(path))
         trx.close()
     elif path.suffix == ".trk":
@@ -133,9 +138,14 @@ def init(study, kind, source, table, *more, status=0):
     )
 
 
+def read_profiles(path, suffix=None):
+    """The scans and the sequences of a table or folder, before any gap is filled."""
+    return as_sequences(find_profiles(path, suffix).read(), path)
+
+
 def stored_sequences(study):
-    path = study / "sequences" / "tensor" / "sequences.h5"
-    return {name: read_bundle(path, name) for name in read_membership(path)}
+    file = fingerprint(study / "sequences" / "tensor" / "sequences.h5")
+    return {name: read_bundle(file, name) for name in read_membership(file)}
 
 
 def sequences(study, *, fit=True):
@@ -145,10 +155,10 @@ def sequences(study, *, fit=True):
     return stored_sequences(study), log
 
 
-def assert_same_sequences(found, expected, tolerance=1e-7):
+def assert_same_sequences(actual, expected, tolerance=1e-7):
     """The default, in mm²/s, is about 0.01% of tissue's diffusivity."""
-    assert list(found) == list(expected)
+    assert list(actual) == list(expected)
     for name, bundle in expected.items():
-        np.testing.assert_allclose(found[name].points, bundle.points, atol=tolerance, rtol=0)
-        np.testing.assert_allclose(found[name].fa, bundle.fa, atol=1000 * tolerance, rtol=0)
-        np.testing.assert_allclose(found[name].coordinates, bundle.coordinates, atol=0.01)
+        np.testing.assert_allclose(actual[name].points, bundle.points, atol=tolerance, rtol=0)
+        np.testing.assert_allclose(actual[name].fa, bundle.fa, atol=1000 * tolerance, rtol=0)
+        np.testing.assert_allclose(actual[name].coordinates, bundle.coordinates, atol=0.01)

@@ -5,7 +5,7 @@ import pytest
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.datasets.bids import find_scans
 from dmri_dcnn.io.store.study import read_study
-from dmri_dcnn.pipelines.study.cohort import design_for, open_cohort
+from dmri_dcnn.pipelines.study.cohort import open_cohort
 from dmri_dcnn.stats.design import DesignSpec
 from tests.inputs.builders import init, participants, write
 
@@ -51,9 +51,7 @@ def test_sessions_are_permuted_by_person_or_within_person(tmp_path):
     assert "repeated scans of 4 people" in log
     assert "--bundles DIR" in log
     study = read_study(tmp_path / "s")
-    between, within = (
-        design_for(study, open_cohort(study), DesignSpec(name)) for name in ("group", "session")
-    )
+    between, within = (open_cohort(study).design(DesignSpec(name)) for name in ("group", "session"))
     assert between.unit.tolist() == within.blocks.tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
 
 

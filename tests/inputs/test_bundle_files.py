@@ -83,14 +83,14 @@ def test_line_through_voxel_centres_gives_the_voxels_own_values(tmp_path):
     values = np.random.default_rng(0).random(SHAPE)
     image = nib.Nifti1Image(values, affine_for("LAS", SHAPE))
     line = nib.affines.apply_affine(image.affine, [[index, 4, 3] for index in range(1, 11)])
-    found = profile(save_bundle(tmp_path / "line.trk", [line], image), image)
-    np.testing.assert_allclose(found[::11], values[1:11, 4, 3], atol=1e-5)
+    sampled = profile(save_bundle(tmp_path / "line.trk", [line], image), image)
+    np.testing.assert_allclose(sampled[::11], values[1:11, 4, 3], atol=1e-5)
 
 
 def test_reversed_streamlines_leave_the_profile_as_it_is(tmp_path):
     lines = [line[:: 1 - 2 * (index % 2)] for index, line in enumerate(BUNDLE)]
-    found = profile(save_bundle(tmp_path / "cst.tck", lines), ramp_image())
-    np.testing.assert_allclose(found, RAMP, atol=1e-4)
+    sampled = profile(save_bundle(tmp_path / "cst.tck", lines), ramp_image())
+    np.testing.assert_allclose(sampled, RAMP, atol=1e-4)
 
 
 def test_groups_of_a_trx_are_bundles(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.formats.dwi import DwiFiles, read_gradients
+from dmri_dcnn.settings import GradientSettings
 from tests.inputs.builders import (
     BVALS,
     DIRECTIONS,
@@ -33,11 +34,11 @@ def fit(files, *more, status=0):
 
 
 def read(files):
-    return read_gradients(DwiFiles(*files), b0_threshold=50, scale_b=False)[0]
+    return read_gradients(DwiFiles(*files), GradientSettings())[0]
 
 
-def assert_true_tensor(found):
-    np.testing.assert_allclose(found, TENSOR, atol=1e-8)
+def assert_true_tensor(fitted):
+    np.testing.assert_allclose(fitted, TENSOR, atol=1e-8)
 
 
 @pytest.mark.parametrize("axes", SIGNS)
@@ -150,6 +151,20 @@ def test_tables_as_people_save_them(tmp_path, spelling, decimals):
     gradients = read(files)
     np.testing.assert_array_equal(gradients.bvals, BVALS)
     np.testing.assert_allclose(gradients.directions, DIRECTIONS, atol=1e-5)
+
+
+def test_a_bvec_with_decimal_commas_has_no_thousands(tmp_path):
+    vectors = [(0, 0, 0), *np.eye(3), *(0.707 * (1 - np.eye(3)))]
+    bvals = np.array([0] + [1000] * 6)
+    files = save_series(tmp_path / "dwi", bvals=bvals, directions=np.array(vectors))
+    rows = (" ".join(f"{value:.3f}" for value in row) for row in np.transpose(vectors))
+    write(files[2], "\n".join(rows).replace(".", ","))
+    assert {"1,000", "0,707"} <= {*files[2].read_text().split()}
+    # With scale_b, a vector's squared length scales its b, and so shows what was read.
+    settings = GradientSettings(scale_b=True)
+    gradients = read_gradients(DwiFiles(*files), settings)[0]
+    as_read = np.abs(gradients.directions) * np.sqrt(gradients.bvals / 1000)[:, None]
+    np.testing.assert_allclose(as_read, vectors, atol=1e-6)
 
 
 @pytest.mark.parametrize(

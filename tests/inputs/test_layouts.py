@@ -84,8 +84,8 @@ def test_manifest_with_fitted_tensors(tmp_path, subjects, reference):
     columns = ["participant_id", "tensor", "tensor_format", "bundles"]
     pd.DataFrame(rows, columns=columns).to_csv(tmp_path / "scans.csv", index=False)
     init(tmp_path / "study", "manifest", tmp_path / "scans.csv", tmp_path / "participants.tsv")
-    found, log = sequences(tmp_path / "study")
-    assert_same_sequences(found, reference)
+    stored, log = sequences(tmp_path / "study")
+    assert_same_sequences(stored, reference)
     assert "different programs" in log
     assert "cannot adjust" in log
     assert "dwi as well" in command("fit-odfs", "--study", tmp_path / "study", status=1).stderr

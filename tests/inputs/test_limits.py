@@ -21,6 +21,7 @@ from dmri_dcnn.io.formats.tractograms import read_streamlines
 from dmri_dcnn.io.store.footprints import read_footprints
 from dmri_dcnn.io.store.samples import read_samples
 from dmri_dcnn.io.store.sequences import read_bundle, write_sequences
+from dmri_dcnn.io.store.sidecars import fingerprint
 from dmri_dcnn.stats.design import DesignSpec, build_design
 from tests.inputs.builders import save_bundle, save_series
 from tests.support import command
@@ -156,12 +157,16 @@ def test_sequences_cannot_lead_outside_their_file(tmp_path, store):
         del file["0/points"]
         store(file["0"], str(tmp_path / "other.h5"), bundle.points)
     with pytest.raises(InputError, match="not as bundle-seq writes it"):
-        read_bundle(tmp_path / "own.h5", "cst")
+        read_bundle(fingerprint(tmp_path / "own.h5"), "cst")
 
 
 @pytest.mark.parametrize(
     "read",
-    [read_footprints, lambda path: read_samples(path, "a"), lambda path: read_bundle(path, "a")],
+    [
+        read_footprints,
+        lambda path: read_samples(path, "a"),
+        lambda path: read_bundle(fingerprint(path), "a"),
+    ],
 )
 def test_a_pickle_in_place_of_a_stored_file_is_not_run(tmp_path, read):
     class Payload:

@@ -146,5 +146,5 @@ def test_many_negative_eigenvalues_draw_a_warning_and_a_new_format_a_new_result(
         init(study, "manifest", manifest, table, "--tensor-format", writer, "--force")
         log = command("fit-tensors", "--study", study, "--jobs", 1).stderr
         assert "25% of the tensors" in log
-        found = stored_tensor(study / "tensors" / "a")
-        np.testing.assert_allclose(found, TENSOR * np.outer(signs, signs), atol=1e-9)
+        tensor = stored_tensor(study / "tensors" / "a")
+        np.testing.assert_allclose(tensor, TENSOR * np.outer(signs, signs), atol=1e-9)

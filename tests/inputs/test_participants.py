@@ -71,11 +71,11 @@ def test_workbook(tmp_path):
         [1, "control", 61.5],
     ]
     with pd.ExcelWriter(tmp_path / "people.xlsx") as book:
-        for name, own in (
+        for name, cells in (
             ("notes", [["see the next sheet"]]),
             ("data", [*rows, [2, "Zürich", 70]]),
         ):
-            pd.DataFrame(own).to_excel(book, sheet_name=name, header=False, index=False)
+            pd.DataFrame(cells).to_excel(book, sheet_name=name, header=False, index=False)
     assert_clean(join_participants(tmp_path / "people.xlsx", SCANS))
 
 

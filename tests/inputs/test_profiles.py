@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.io.profiles.bundles import read_profiles
-from tests.inputs.builders import TENSOR, init, participants, sequences, write
+from tests.inputs.builders import TENSOR, init, participants, read_profiles, sequences, write
 from tests.support import analyse, command
 
 IDS = [f"sub-{number:02d}" for number in range(1, 9)]
@@ -20,7 +19,7 @@ MEASURES = {"AD": AD, "RD": RD, "MD": (AD + 2 * RD) / 3, "FA": FA}
 
 def long_table():
     keys = {"subjectID": np.repeat(IDS, NODES), "tractID": "CST_left"}
-    values = {name.lower(): own.ravel() for name, own in MEASURES.items()}
+    values = {name.lower(): measure.ravel() for name, measure in MEASURES.items()}
     return pd.DataFrame(keys | {"nodeID": np.tile(range(NODES), len(IDS))} | values)
 
 
@@ -45,8 +44,8 @@ def write_tractseg(root, measures=MEASURES, file="{id}/tractseg_output/Tractomet
 
 def write_stats(root, ids=IDS):
     for measure, values in MEASURES.items():
-        for end, own in (("", 0.9 * values), ("_Avg", values)):
-            rows = [ids, *own.T.astype(str)]
+        for end, scaled in (("", 0.9 * values), ("_Avg", values)):
+            rows = [ids, *scaled.T.astype(str)]
             text = "".join(" ".join(row) + " \n" for row in rows)
             write(root / f"lh.cst_AS.avg33_mni_bbr.{measure}{end}.txt", text)
     write(root / "lh.cst_AS.avg33_mni_bbr.inputs.txt", "/data/sub-01")
@@ -56,8 +55,8 @@ def write_pathstats(root, name, values, *, places=None, folder="lh.cst_avg16_syn
     """``values`` has the columns AD, RD, MD and FA; the path runs along z, through ``places``."""
     places = range(len(values)) if places is None else places
     rows = (
-        " ".join(map(str, [40, 50, z, *(0.9 * own), *own]))
-        for z, own in zip(places, values, strict=True)
+        " ".join(map(str, [40, 50, z, *(0.9 * row), *row]))
+        for z, row in zip(places, values, strict=True)
     )
     lines = [
         *("# Title Pathway Statistics", f"# cmdline dmri_pathstats {command}"),
@@ -170,12 +169,13 @@ def test_gaps_follow_the_stated_rule_and_are_never_zero(tmp_path):
     assert bundle.points[0, 0, 0, 0] == pytest.approx(AD[1, 1] * np.exp(others - everyone))
 
 
-def test_fa_alone_is_tested_on_flat_geometry(tmp_path):
+def test_fa_alone_is_named_and_tested(tmp_path):
     write_tractseg(tmp_path / "in", ["FA"], "Tractometry_{id}.csv")
     write(tmp_path / "in" / "Tractometry_sub-08.csv", "CST_left\n" + "0.0\n" * NODES)
-    study = study_of(tmp_path, tmp_path / "in")
+    study = tmp_path / "study"
+    started = init(study, "profiles", tmp_path / "in", participants(tmp_path, IDS))
     table, log = analyse(study, "--group", "group", "--test", "profile", verb="permtest")
-    assert "flat geometry" in log
+    assert "Profiles of FA are read" in started.stderr
     assert "taken to hold FA" in log
     assert table.loc["CST_left", ["n", "p_fa"]].tolist() == pytest.approx([7, 1 / 35])
 

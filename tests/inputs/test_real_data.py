@@ -15,12 +15,12 @@ from dmri_dcnn.io.formats.dwi import DwiFiles, read_gradients
 from dmri_dcnn.io.formats.fitted_tensors import TensorFile, read_tensors
 from dmri_dcnn.io.formats.images import grid_of, read_voxels
 from dmri_dcnn.io.formats.tractograms import read_streamlines
-from dmri_dcnn.io.profiles.bundles import read_profiles
-from tests.inputs.builders import init, participants, sequences
+from dmri_dcnn.settings import GradientSettings
+from tests.inputs.builders import init, participants, read_profiles, sequences
 
 
 def gradients_of(*files):
-    return read_gradients(DwiFiles(*files), b0_threshold=50, scale_b=False)[0]
+    return read_gradients(DwiFiles(*files), GradientSettings())[0]
 
 
 def values_at(image, points):
@@ -81,7 +81,9 @@ def test_mrtrix_streamlines_give_tcksamples_means(real_data):
     folder = real_data / "dwi-mrtrix"
     points, counts = read_streamlines(folder / "tracks.tck")
     values = values_at(nib.load(folder / "b3000_fa.nii.gz"), points)
-    means = [np.trapezoid(own) / (len(own) - 1) for own in np.split(values, np.cumsum(counts)[:-1])]
+    means = [
+        np.trapezoid(line) / (len(line) - 1) for line in np.split(values, np.cumsum(counts)[:-1])
+    ]
     assert np.median(np.abs(means - np.loadtxt(folder / "tcksample_mean.csv"))) < 1e-3
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.store.study import read_study
-from dmri_dcnn.pipelines.study.cohort import design_for, open_cohort
+from dmri_dcnn.pipelines.study.cohort import open_cohort
 from dmri_dcnn.stats.design import DesignSpec
 from tests.inputs.builders import init, participants, write
 
@@ -56,10 +56,10 @@ def test_slips_are_never_ignored(folder, text, message):
 
 
 def test_column_in_doubt_stops_only_the_analyses_that_use_it(folder):
-    cohort, study = cohort_with(folder, START), read_study(folder)
-    assert design_for(study, cohort, DesignSpec("Group")).levels == ["a", "b"]
+    cohort = cohort_with(folder, START)
+    assert cohort.design(DesignSpec("Group")).levels == ["a", "b"]
     with pytest.raises(InputError, match="'1,500' in column 'icv' may or may not be thousands"):
-        design_for(study, cohort, DesignSpec("group", covariates=("ICV",)))
+        cohort.design(DesignSpec("group", covariates=("ICV",)))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 from dmri_dcnn.io.datasets.tracula import find_scans
 from dmri_dcnn.io.store.study import read_study
-from dmri_dcnn.pipelines.study.cohort import design_for, open_cohort
+from dmri_dcnn.pipelines.study.cohort import open_cohort
 from dmri_dcnn.stats.design import DesignSpec
 from tests.inputs.builders import (
     assert_same_sequences,
@@ -49,8 +49,8 @@ def change_tract(subject, name, change):
 
 def run(folder, *more):
     log = init_tracula(folder / "study", folder, *more).stderr
-    found, later = sequences(folder / "study")
-    return found, log + later
+    stored, later = sequences(folder / "study")
+    return stored, log + later
 
 
 @pytest.mark.parametrize("release", ["5.3", "6"])
@@ -107,8 +107,8 @@ def test_tracts_in_subfolders(tmp_path, subjects):
 def test_mixed_releases_are_warned_of_and_oriented_by_geometry(tmp_path, subjects, reference):
     as_old_release(subjects[1], "6")
     change_tract(subjects[1], "lh.cst", lambda lines: [line[::-1] for line in lines])
-    found, log = run(tmp_path)
-    assert_same_sequences(found, reference)
+    stored, log = run(tmp_path)
+    assert_same_sequences(stored, reference)
     assert "avg33_mni_bbr in sub-002" in log
     assert "lh.cst ran the other way, and was turned, in sub-002" in log
 
@@ -121,15 +121,15 @@ def test_failed_missing_empty_and_misplaced_tracts_cost_one_bundle_each(tmp_path
     shutil.rmtree(subjects[1] / "dpath" / "rh.cst_avg16_syn_bbr")
     change_tract(subjects[2], "cc.genu", lambda lines: [])
     change_tract(subjects[3], "cc.genu", lambda lines: [np.add(line, [0, 40, 0]) for line in lines])
-    found, log = run(tmp_path)
-    assert {name: bundle.scans for name, bundle in found.items()} == {
+    stored, log = run(tmp_path)
+    assert {name: bundle.scans for name, bundle in stored.items()} == {
         "cc.genu": ["sub-001", "sub-002"],
         "lh.cst": ["sub-002", "sub-003", "sub-004"],
         "rh.cst": ["sub-001", "sub-003", "sub-004"],
     }
-    assert "TRACULA failed" in found["lh.cst"].left_out["sub-001"]
-    assert "no streamlines" in found["cc.genu"].left_out["sub-003"]
-    assert found["cc.genu"].left_out["sub-004"].startswith("100% of")
+    assert "TRACULA failed" in stored["lh.cst"].left_out["sub-001"]
+    assert "no streamlines" in stored["cc.genu"].left_out["sub-003"]
+    assert stored["cc.genu"].left_out["sub-004"].startswith("100% of")
     assert "sub-004: partly outside the image or mask: cc.genu (100%)" in log
 
 
@@ -150,9 +150,9 @@ def test_share_outside_the_mask_is_recorded_and_follows_the_mask(tmp_path, subje
 def test_changed_tract_is_traced_again(tmp_path, subjects, reference):
     run(tmp_path)
     change_tract(subjects[0], "lh.cst", lambda lines: lines[:3])
-    found, log = sequences(tmp_path / "study")
+    stored, log = sequences(tmp_path / "study")
     assert "Tracing bundles: 1 done, 3 up to date" in log
-    assert not np.allclose(found["lh.cst"].fa[0], reference["lh.cst"].fa[0], atol=1e-3)
+    assert not np.allclose(stored["lh.cst"].fa[0], reference["lh.cst"].fa[0], atol=1e-3)
 
 
 def test_longitudinal_best_path_is_sampled_in_the_scan_not_the_base(tmp_path, subjects):
@@ -186,10 +186,10 @@ def test_time_points_are_never_independent_subjects(tmp_path, release, rows):
     )
     study = read_study(tmp_path / "s")
     cohort = open_cohort(study)
-    assert [(scan.person, scan.session) for scan in cohort.found] == [
+    assert [(scan.person, scan.session) for scan in cohort.listed] == [
         (p[0], p) for p in sorted(points)
     ]
-    assert design_for(study, cohort, DesignSpec("group")).unit.tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert cohort.design(DesignSpec("group")).unit.tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
 
 
 def test_unrecognised_base_is_warned_of(tmp_path, subjects):

@@ -38,12 +38,12 @@ def test_influences_predict_real_fine_tuning(kind, manifold):
 @needs_gpu
 @pytest.mark.parametrize(("kind", "manifold"), EVERY_FIT)
 def test_a_gpu_agrees_with_the_cpu(kind, manifold):
-    found = []
+    by_device = []
     for device in ("cpu", "cuda"):
         fit = kind(manifold, *(part.to(device) for part in inputs_on(manifold)), steps=50)
         tuned = fit.fine_tune(HALVES.to(device))
-        found.append([fit.influences().cpu(), (tuned[0] - tuned[1]).cpu()])
-    for on_cpu, on_gpu in zip(*found, strict=True):
+        by_device.append([fit.influences().cpu(), (tuned[0] - tuned[1]).cpu()])
+    for on_cpu, on_gpu in zip(*by_device, strict=True):
         assert (on_gpu - on_cpu).norm() < 0.02 * on_cpu.norm()
 
 

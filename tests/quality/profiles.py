@@ -16,9 +16,9 @@ def profile_table(scans, bundles, seed=0):
     index = pd.MultiIndex.from_product(
         [scans, bundles, range(NODES)], names=["subjectID", "tractID", "nodeID"]
     )
-    own = gaussian_filter1d(rng.normal(size=(2, len(scans), len(bundles), NODES)), 2)
-    own = 0.08 * own + 0.005 * rng.normal(size=own.shape)
-    ad, rd = 1.5 * np.exp(own[0] + 0.2 * ALONG), 0.5 * np.exp(own[1] - 0.4 * ALONG)
+    deviations = gaussian_filter1d(rng.normal(size=(2, len(scans), len(bundles), NODES)), 2)
+    deviations = 0.08 * deviations + 0.005 * rng.normal(size=deviations.shape)
+    ad, rd = 1.5 * np.exp(deviations[0] + 0.2 * ALONG), 0.5 * np.exp(deviations[1] - 0.4 * ALONG)
     return pd.DataFrame({"ad": ad.ravel(), "rd": rd.ravel()}, index)
 
 

@@ -11,9 +11,9 @@ from dmri_dcnn.diffusion.directions import (
     likely_corrections,
     tangent_angles,
 )
-from dmri_dcnn.diffusion.outliers import seems_reversed, unusually_high
 from dmri_dcnn.diffusion.protocols import Acquisition, sort_protocols
 from dmri_dcnn.diffusion.sequences import BundleSequences
+from dmri_dcnn.inference.outliers import seems_reversed, unusually_high
 
 TURN = np.linspace(0, 4, STATIONS)
 HELIX = np.column_stack([20 * np.cos(TURN), 30 * np.sin(TURN), 15 * TURN])

@@ -48,7 +48,7 @@ def test_a_clean_cohort_raises_no_flag(study, data):
 def test_flipped_gradients_name_the_subject_and_the_axis(study, data):
     faults = {"sub-002": "x", "sub-003": "y", "sub-005": "z"}
     for scan, axis in faults.items():
-        signs = [-1 if own == axis else 1 for own in "xyz"]
+        signs = [-1 if letter == axis else 1 for letter in "xyz"]
         edit_numbers(dmri(study, scan) / "dwi.bvecs", lambda rows, signs=signs: rows * signs)
     table, log = run(study, data=data)
     assert flagged(study, "gradients") == everywhere(*faults)

@@ -50,8 +50,8 @@ def as_pdf(figure):
 
 
 def panel(figure, title):
-    (found,) = (axes for axes in figure.axes if axes.get_title("left").startswith(title))
-    return found
+    (titled,) = (axes for axes in figure.axes if axes.get_title("left").startswith(title))
+    return titled
 
 
 def shaded(axes):

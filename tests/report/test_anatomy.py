@@ -70,7 +70,7 @@ def test_the_methods_follow_the_fit_and_a_refit_makes_results_stale(small_tree, 
         "weighted linear least squares",
         "b = 1000; 33 volumes; 3 mm voxels",
         "affine-invariant metric (Pennec et al., 2006)",
-        "all 70 distinct relabellings",
+        "all 70 distinct permutations",
     ):
         assert phrase in page.text["methods-text"]
     assert "tests adjusted for" not in page.text["methods-text"]  # Eight scans are too few.

@@ -56,18 +56,18 @@ def test_the_page_shows_the_numbers_in_the_tables(study, figures):
     assert list(map(float, shown)) == pytest.approx(list(wanted), abs=5e-4)
     assert page.text["summary"].strip().endswith("of 2 bundles tested: hit.")
 
-    own = nodes[nodes["bundle"] == "hit"]
+    hit = nodes[nodes["bundle"] == "hit"]
     axes = panel(figures["Mean FA along each bundle, by group"], "hit")
     for line, level in zip(axes.lines, ("control", "patient"), strict=True):
-        np.testing.assert_allclose(line.get_ydata(), own[f"fa_mean_{level}"])
+        np.testing.assert_allclose(line.get_ydata(), hit[f"fa_mean_{level}"])
     assert axes.lines[0].get_linestyle() != axes.lines[1].get_linestyle()
-    assert shaded(axes) == list(own["node"][own["p_fwe"] <= 0.05])
+    assert shaded(axes) == list(hit["node"][hit["p_fwe"] <= 0.05])
     assert 9 in shaded(axes) and 25 not in shaded(axes)
 
     (detail,) = (figure for heading, figure in figures.items() if heading.startswith("hit:"))
     means, difference = (axes for axes in detail.axes if axes.get_ylabel() == "RD (µm²/ms)")
-    np.testing.assert_allclose(means.lines[0].get_ydata(), 1000 * own["rd_mean_control"])
-    np.testing.assert_allclose(difference.lines[1].get_ydata(), 1000 * own["rd_diff"])
+    np.testing.assert_allclose(means.lines[0].get_ydata(), 1000 * hit["rd_mean_control"])
+    np.testing.assert_allclose(difference.lines[1].get_ydata(), 1000 * hit["rd_diff"])
 
     statistics = np.load(study / "out" / "null.npz")["joint"][1]
     axes = panel(figures["Null distribution of each bundle's test"], "null")
@@ -115,7 +115,7 @@ def test_demographics_and_absences(tmp_path, figures):
     [
         (
             ["--permutations", 300, "--seed", 7],
-            ["300 random relabellings (seed 7)", "first order", "0.15 for the DCNN", "Westfall"],
+            ["300 random permutations (seed 7)", "first order", "0.15 for the DCNN", "Westfall"],
             ["Dekker", "TRACULA", "adjusted for", "Procrustes", "filled in"],
         ),
         (
@@ -125,7 +125,7 @@ def test_demographics_and_absences(tmp_path, figures):
         ),
         (
             ["--test", "dcnn", "--method", "refit", "--steps", 3, "--permutations", 20],
-            ["3 steps of gradient descent, repeated for every relabelling", "Zhen"],
+            ["3 steps of gradient descent, repeated for every permutation", "Zhen"],
             ["profile test", "first order", "joined"],
         ),
     ],
@@ -154,7 +154,11 @@ def test_three_groups_of_fa_with_an_untested_bundle_and_dropped_nodes(tmp_path, 
     assert page.rows("pvalues")["rare"]["p"].startswith("Not tested. Only 3 subjects")
     high, low = page.rows("effects")["hit"]["FA difference"].splitlines()
     assert high.startswith("high: ") and low.startswith("low: -0.0")
-    for phrase in ("flat (Euclidean)", "any difference among them", "did not allow a test of rare"):
+    for phrase in (
+        "its own linear scale",
+        "any difference among them",
+        "did not allow a test of rare",
+    ):
         assert phrase in page.text["methods-text"]
     figure = figures["Mean FA along each bundle, by group"]
     assert as_pdf(figure).startswith(b"%PDF")
@@ -210,7 +214,7 @@ def test_a_weak_spread_effect_is_found_by_bundle_and_the_family_is_stated(tmp_pa
     assert "over the 2 bundles tested" in Page(study / "out").text["family"]
 
 
-def test_too_few_relabellings_are_warned_of(tmp_path, figures):
+def test_too_few_permutations_are_warned_of(tmp_path, figures):
     analyse(planted(tmp_path, two_groups(6)), "--group", "group", *QUICK)
     assert "p cannot fall below 0.1." in Page(tmp_path / "out").text["warnings"]
 
@@ -244,7 +248,7 @@ def test_names_stay_text_and_the_page_needs_no_other_file(tmp_path):
         ("people.csv", "s00,control", "s00,patient", "people.csv changed"),
         ("nodes.csv", "s00,hit,0,1", "s00,hit,0,2", "the study's data"),
         ("study.toml", "exclude = []", 'exclude = ["s03"]', "study.toml changed"),
-        ("out/pvalues.tsv", "null\t24", "null\t42", "not as this release's permtest writes them"),
+        ("out/pvalues.tsv", "null\t24", "null\t42", "not as permtest wrote them"),
     ],
 )
 def test_results_that_are_no_longer_true_get_no_report(study, figures, file, old, new, named):

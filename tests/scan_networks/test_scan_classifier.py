@@ -28,23 +28,23 @@ def started(architecture, examples):
 
 def with_gradients(output, model):
     gradients = torch.autograd.grad(output.sin().sum(), list(model.parameters()))
-    return torch.cat([own.flatten() for own in (output, *gradients)])
+    return torch.cat([part.flatten() for part in (output, *gradients)])
 
 
 @pytest.mark.parametrize("degree", [1, 2])
 def test_the_ckn_equals_its_transcription(degree):
     torch.manual_seed(0)
     network, volumes = CKN(degree).double().eval(), scans(6, (9, 18, 7))[:, :1]
-    found, expected = network(volumes), kernel_network(network, volumes)
-    assert found.shape == (6, 8, 1, 2, 1)
+    actual, expected = network(volumes), kernel_network(network, volumes)
+    assert actual.shape == (6, 8, 1, 2, 1)
     torch.testing.assert_close(
-        with_gradients(found, network), with_gradients(expected, network), atol=1e-9, rtol=1e-9
+        with_gradients(actual, network), with_gradients(expected, network), atol=1e-9, rtol=1e-9
     )
 
 
 def test_the_ckn_has_the_papers_size():
     network = CKN(2).eval()
-    assert sum(own.numel() for own in network.parameters()) == 3164
+    assert sum(weight.numel() for weight in network.parameters()) == 3164
     with torch.no_grad():
         assert network(torch.rand(1, 1, 77, 95, 77).expand(192, -1, -1, -1, -1)).shape == (
             (192, 8, 5, 6, 5)
@@ -99,5 +99,5 @@ def test_a_gpu_agrees_with_the_cpu(architecture):
     examples = scans(4)
     model = started(architecture, examples)
     expected = with_gradients(model(examples), model)
-    found = with_gradients(model.cuda()(examples.cuda()), model)
-    torch.testing.assert_close(found.cpu(), expected, atol=1e-6, rtol=1e-6)
+    actual = with_gradients(model.cuda()(examples.cuda()), model)
+    torch.testing.assert_close(actual.cpu(), expected, atol=1e-6, rtol=1e-6)

@@ -30,8 +30,8 @@ def in_new_gauge(field):
     return torch.stack([field[0], vectors.real, vectors.imag])
 
 
-def assert_equal(found, expected):
-    assert (found - expected).abs().max() < 1e-10 * expected.abs().max()
+def assert_equal(actual, expected):
+    assert (actual - expected).abs().max() < 1e-10 * expected.abs().max()
 
 
 def test_the_literal_grid_has_the_known_angles():
@@ -42,8 +42,8 @@ def test_the_literal_grid_has_the_known_angles():
     ):
         place = 0, list(grid.pixels[0]).index(pixel)
         turn = np.arctan2(*grid.transport[place][::-1, 0])
-        found = grid.distance[place], grid.bearing[place], turn
-        assert found == pytest.approx(expected, abs=1e-6)
+        actual = grid.distance[place], grid.bearing[place], turn
+        assert actual == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize("order", [1, 2])
@@ -56,20 +56,22 @@ def test_the_factorised_layer_equals_the_double_sum(inputs, outputs, order):
         results.append(
             [output, *torch.autograd.grad(output.sin().sum(), [field, *layer.parameters()])]
         )
-    for found, expected in zip(*results, strict=True):
-        assert_equal(found, expected)
+    for actual, expected in zip(*results, strict=True):
+        assert_equal(actual, expected)
 
 
 @pytest.mark.parametrize("stencil", [plain_stencil, spectral_stencil])
 @pytest.mark.parametrize(("inputs", "outputs"), TYPES)
 def test_a_layer_is_gauge_equivariant(stencil, inputs, outputs):
-    old, new = (seeded(GaugeConv, stencil(own), (2, inputs), (3, outputs)) for own in (0, GAUGE))
+    old, new = (
+        seeded(GaugeConv, stencil(gauge), (2, inputs), (3, outputs)) for gauge in (0, GAUGE)
+    )
     field = noise(inputs, 2, 2, PIXELS)
     assert_equal(new(in_new_gauge(field)), in_new_gauge(old(field)))
 
 
 def test_the_whole_network_is_gauge_invariant():
-    old, new = (seeded(GEVNet, stencil=spectral_stencil(own)) for own in (0, GAUGE))
+    old, new = (seeded(GEVNet, stencil=spectral_stencil(gauge)) for gauge in (0, GAUGE))
     assert_equal(new(noise(8, 4, PIXELS)), old(noise(8, 4, PIXELS)))
 
 
@@ -124,8 +126,10 @@ def rotation_error(network, seed, *, white=False):
     coefficients = rng.normal(size=(8, 16, 45)) / (
         1 if white else np.sqrt(2 * harmonic_degrees(8) + 1)
     )
-    turned = [pixel_directions() @ own for own in Rotation.random(12, rng=rng).as_matrix()]
-    signals = [torch.tensor(coefficients @ harmonics(own, 8).T) for own in turned]
+    turned = [
+        pixel_directions() @ rotation for rotation in Rotation.random(12, rng=rng).as_matrix()
+    ]
+    signals = [torch.tensor(coefficients @ harmonics(pixels, 8).T) for pixels in turned]
     signals = [signal / signals[0].std() for signal in signals]
     network.eval().initialise(signals[0])
     with torch.no_grad():
@@ -166,10 +170,10 @@ def test_many_spheres_are_treated_as_one_batch(monkeypatch):
         monkeypatch.setattr("dmri_dcnn.models.sphere_network.SPHERES_AT_ONCE", at_once)
         network = seeded(GEVNet)
         network(signal).square().sum().backward()
-        results.append(torch.cat([own.grad.flatten() for own in network.parameters()]))
+        results.append(torch.cat([weight.grad.flatten() for weight in network.parameters()]))
     assert_equal(*results)
 
 
 @pytest.mark.parametrize(("kind", "count"), [(GEVNet, 12_424), (DeepSphere, 13_696)])
 def test_parameter_counts_are_the_papers(kind, count):
-    assert sum(own.numel() for own in kind().parameters()) == count
+    assert sum(weight.numel() for weight in kind().parameters()) == count

@@ -11,8 +11,11 @@ from scipy.spatial.transform import Rotation
 
 from dmri_dcnn.geometry.healpix import harmonics, pixel_directions
 from dmri_dcnn.io.formats.dwi import DwiFiles
-from dmri_dcnn.io.store.study import read_study
-from dmri_dcnn.pipelines.raw_scans.signals import open_signals
+from dmri_dcnn.io.store.sidecars import read_sidecar
+from dmri_dcnn.pipelines.classify.scan_dataset import open_scans
+from dmri_dcnn.pipelines.execution.executor import Executor
+from dmri_dcnn.pipelines.execution.job import RECORD
+from dmri_dcnn.pipelines.study.workspace import Workspace
 from dmri_dcnn.simulation.directions import spiral_directions
 from tests.support import command
 
@@ -73,7 +76,9 @@ def write_scan(folder, scanner, seed, head=None, lesion=0.0, variation=0.04):
     points = points[mask]
     ventricles = [(-14, 8, 8), (7, 22, 8)], [(14, 8, 8), (7, 22, 8)], [(0, -42, -18), (16, 7, 7)]
     sulci = _waves(points, np.random.default_rng(0), 60)
-    water = (sum(_blob(points, *own) for own in ventricles) + 0.15 * sulci.clip(0)).clip(0, 0.95)
+    water = (
+        sum(_blob(points, *ventricle) for ventricle in ventricles) + 0.15 * sulci.clip(0)
+    ).clip(0, 0.95)
     axial, radial = (
         level * (1 + variation * (_waves(points, rng, 40) + 0.3 * rng.normal()))
         for level in (1.6e-3, 0.4e-3)
@@ -130,7 +135,17 @@ def resample_one(files, out, *options, status=0):
 
 
 def signals_of(study):
-    return open_signals(read_study(study), 1)
+    return open_scans(Workspace.open(study, Executor(1)))
+
+
+def learn(signals, held_out=()):
+    """The preprocessing of a model that is trained on all the other scans."""
+    return signals.learn(signals.scans - {*held_out}, held_out)
+
+
+def transform_of(study, scan):
+    """From the template's world to the scan's, as its sidecar has it."""
+    return np.array(read_sidecar(study / "signals" / scan / RECORD)["transform"])
 
 
 def principal_directions(ratios, directions):
@@ -146,5 +161,5 @@ def stored_directions(coefficients, order):
     return principal_directions((harmonics(pixels, order) @ coefficients).T, pixels)
 
 
-def degrees_apart(one, other):
-    return np.degrees(np.arccos(np.abs((one * other).sum(-1)).clip(0, 1)))
+def degrees_apart(first, second):
+    return np.degrees(np.arccos(np.abs((first * second).sum(-1)).clip(0, 1)))

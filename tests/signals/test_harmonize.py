@@ -10,9 +10,9 @@ from benchmarks import harmonization
 from dmri_dcnn.diffusion.rish import learn_scales, site_means
 from dmri_dcnn.diffusion.volumes import MaskedSignal
 from dmri_dcnn.errors import InputError
-from dmri_dcnn.pipelines.raw_scans.signals import preprocess_new
+from dmri_dcnn.pipelines.classify.scan_dataset import preprocess_new
 from tests.signals.conftest import SITES
-from tests.signals.phantoms import files_of, resample, signals_of, start_study, write_scan
+from tests.signals.phantoms import files_of, learn, resample, signals_of, start_study, write_scan
 from tests.support import command, read_tsv
 
 CONTROLS = "--reference", "control"
@@ -77,7 +77,7 @@ def test_maps_never_depend_on_held_out_scans_or_their_people(two_sites):
     harmonize(study, *CONTROLS)
 
     def scales(*held_out):
-        return signals_of(study).for_training(held_out).preprocessing[1]["scales"]
+        return learn(signals_of(study), held_out)[1]["scales"]
 
     earlier, everyone = scales("oslo5", "bern1"), scales()
     for name in ("oslo0", "oslo4", "oslo5", "bern1"):
@@ -91,18 +91,14 @@ def test_maps_never_depend_on_held_out_scans_or_their_people(two_sites):
 def test_a_stored_model_harmonises_a_new_scan_alike(two_sites):
     study = resampled(*two_sites)
     harmonize(study, *CONTROLS)
-    reader = signals_of(study).for_training(["bern0"])
-    description, arrays = reader.preprocessing
-    stored = (
-        json.loads(json.dumps(description)),
-        load(save(arrays)),
-        files_of(study.parent / "bern0"),
-    )
+    signals, files = signals_of(study), files_of(study.parent / "bern0")
+    description, arrays = learned = learn(signals, ["bern0"])
+    stored = json.loads(json.dumps(description)), load(save(arrays))
     assert description["site_column"] == "site"
-    assert np.array_equal(preprocess_new(*stored, "bern"), reader.load("bern0"))
+    assert np.array_equal(preprocess_new(stored, files, "bern"), signals.load(learned, "bern0"))
     for site, message in {None: "is not given", "Rome": "knows Bern, Oslo but not 'Rome'"}.items():
         with pytest.raises(InputError, match=message):
-            preprocess_new(*stored, site)
+            preprocess_new(stored, files, site)
 
 
 def test_it_is_summarised_and_can_be_switched_off(two_sites):
@@ -111,7 +107,7 @@ def test_it_is_summarised_and_can_be_switched_off(two_sites):
     harmonize(study, *CONTROLS)
     table = read_tsv(study / "harmonization/summary.tsv").query("degree == 0")
     ratios = table.groupby("scans")[["rish_before", "rish_after"]].agg(
-        lambda own: own.max() / own.min()
+        lambda means: means.max() / means.min()
     )
     assert (ratios["rish_before"] > 1.1).all() and ratios["rish_after"]["references"] < 1.002
     keys = {plain.key, signals_of(study).key}
@@ -119,7 +115,7 @@ def test_it_is_summarised_and_can_be_switched_off(two_sites):
     assert len({*keys, signals_of(study).key}) == 3
     command("harmonize", "--study", study, "--off")
     assert signals_of(study).key == plain.key
-    assert signals_of(study).for_training(()).preprocessing[0]["site_column"] is None
+    assert learn(signals_of(study))[0]["site_column"] is None
 
 
 def test_without_controls_the_only_shared_diagnosis_serves(two_sites):

@@ -81,7 +81,10 @@ def test_the_result_follows_its_options_and_never_replaces_an_input(tmp_path):
         resample_one(files, tmp_path / "out.nii", "--shell", shell)
         sums.append(nib.load(tmp_path / "out.nii").get_fdata().sum())
     assert sums[1] < 0.7 * sums[0]
-    assert "one of the inputs" in resample_one(files, files.dwi, "--shell", 1000, status=1).output
+    before = files.dwi.read_bytes()
+    refusal = resample_one(files, files.dwi, "--shell", 1000, status=1).output
+    assert "holds dwi.nii, which this command did not write" in refusal
+    assert files.dwi.read_bytes() == before
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,14 @@ from dmri_dcnn.geometry.healpix import pixel_directions
 from dmri_dcnn.io.formats.dwi import DwiFiles
 from tests.signals.phantoms import (
     degrees_apart,
+    learn,
     pose,
     principal_directions,
     resample,
     resample_one,
     signals_of,
     stored_directions,
+    transform_of,
 )
 from tests.support import command
 
@@ -90,21 +92,21 @@ def test_straight_and_oblique_series_agree_after_registration(real_data, tmp_pat
     study = _start(tmp_path, {"straight": straight, "oblique": oblique, "turned": turned})
     assert "only order 2" in resample(study).output
     signals = signals_of(study)
-    reader = signals.for_training(())
-    stored = {scan: reader.load(scan) for scan in signals.scans}
-    brain = np.all([own[0] > 0 for own in stored.values()], 0)
+    learned = learn(signals)
+    stored = {scan: signals.load(learned, scan) for scan in sorted(signals.scans)}
+    brain = np.all([signal[0] > 0 for signal in stored.values()], 0)
     brain.flat[np.arange(brain.size) % 7 > 0] = False
-    fits = {scan: stored_directions(own[:, brain], 2) for scan, own in stored.items()}
+    fits = {scan: stored_directions(signal[:, brain], 2) for scan, signal in stored.items()}
 
     # The original straight series, at the voxel nearest to each of the template's.
     image = nib.load(straight.dwi)
-    transform = np.array(signals.resampled.records["straight"]["transform"])
+    transform = transform_of(study, "straight")
     to_voxels = np.linalg.solve(image.affine, transform @ signals.resampled.space.template.affine)
     nearest = nib.affines.apply_affine(to_voxels, np.argwhere(brain)).round().astype(int)
     vectors, fa = _original_directions(straight, image.get_fdata()[tuple(nearest.T)], image.affine)
     original, white = vectors @ polar(transform[:3, :3])[0], fa > 0.45
 
-    errors = {scan: np.median(degrees_apart(original, own[0])[white]) for scan, own in fits.items()}
+    errors = {scan: np.median(degrees_apart(original, fit[0])[white]) for scan, fit in fits.items()}
     errors["between"] = np.median(degrees_apart(fits["straight"][0], fits["oblique"][0])[white])
     errors["turn"] = np.median(degrees_apart(fits["oblique"][0], fits["turned"][0])[white])
     print({name: f"{error:.1f}" for name, error in errors.items()})

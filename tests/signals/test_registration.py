@@ -16,17 +16,19 @@ from dmri_dcnn.diffusion.volumes import resample as resample_signal
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.formats.images import Grid
 from dmri_dcnn.io.formats.transforms import read_transform
-from dmri_dcnn.pipelines.raw_scans.signals import preprocess_new
+from dmri_dcnn.pipelines.classify.scan_dataset import preprocess_new
 from tests.signals.phantoms import (
     Scanner,
     degrees_apart,
     fibres,
     files_of,
+    learn,
     pose,
     resample,
     signals_of,
     start_study,
     stored_directions,
+    transform_of,
     write_scan,
 )
 
@@ -64,13 +66,13 @@ def _start(folder, **options):
 
 def _direction_errors(signals, head_to_template):
     """Each scan's median angle to the true fibres."""
-    reader, affine = signals.for_training(()), signals.resampled.space.template.affine
+    learned, affine = learn(signals), signals.resampled.space.template.affine
     for scan in signals.scans:
-        stored = reader.load(scan)
+        stored = signals.load(learned, scan)
         to_head = np.linalg.solve(head_to_template, affine)
         truth = fibres(nib.affines.apply_affine(to_head, np.argwhere(stored[0] > 0)))
-        found, _ = stored_directions(stored[:, stored[0] > 0], signals.order)
-        yield np.median(degrees_apart(found, truth @ polar(head_to_template[:3, :3])[0].T))
+        fitted, _ = stored_directions(stored[:, stored[0] > 0], signals.resampled.recipe.order)
+        yield np.median(degrees_apart(fitted, truth @ polar(head_to_template[:3, :3])[0].T))
 
 
 def _given(heads, name="to-template.txt"):
@@ -82,18 +84,16 @@ def test_a_cohort_without_masks_meets_in_its_mean_pose(heads):
     study = _start(heads, masks=False)
     assert "template from 3 scan(s)" in resample(study, "--voxel-size", 6).output
     signals = signals_of(study)
-    records = signals.resampled.records
-    frames = [np.linalg.solve(records[name]["transform"], head) for name, head in HEADS.items()]
+    frames = [np.linalg.solve(transform_of(study, name), head) for name, head in HEADS.items()]
     assert np.abs(frames[0][:3, :3] - np.eye(3)).max() < 0.12
     assert np.ptp(frames, axis=0)[:3, :3].max() < 0.04 and np.ptp(frames, axis=0).max() < 1.5
     assert max(_direction_errors(signals, frames[0])) < 2.5
 
-    reader = signals.for_training(())
-    description, arrays = reader.preprocessing
+    description, arrays = learned = learn(signals)
     new = preprocess_new(
-        json.loads(json.dumps(description)), arrays, files_of(heads / "b", False), None
+        (json.loads(json.dumps(description)), arrays), files_of(heads / "b", False), None
     )
-    assert np.array_equal(new, reader.load("b"))
+    assert np.array_equal(new, signals.load(learned, "b"))
 
 
 def test_scans_meet_the_users_template_and_a_failure_is_named(heads):
@@ -104,7 +104,7 @@ def test_scans_meet_the_users_template_and_a_failure_is_named(heads):
     result = resample(study, "--template", heads / "template.nii", "--voxel-size", 6, status=1)
     assert "c/dwi.nii: Registration to the template failed" in result.output
     signals = signals_of(study)
-    assert signals.scans == ["a", "b"] and list(signals.failures) == ["c"]
+    assert signals.scans == {"a", "b"} and list(signals.failures) == ["c"]
     assert max(_direction_errors(signals, np.eye(4))) < 2.5
 
 
@@ -112,14 +112,14 @@ def test_given_transforms_are_used_and_their_inverses_are_refused(heads):
     study = _start(heads)
     resample(study, *_given(heads))
     signals = signals_of(study)
-    assert np.allclose(signals.resampled.records["a"]["transform"], HEADS["a"])
+    assert np.allclose(transform_of(study, "a"), HEADS["a"])
     assert max(_direction_errors(signals, np.eye(4))) < 2
-    reader = signals.for_training(())
-    own = heads / "a/to-template.txt"
-    new = preprocess_new(*reader.preprocessing, files_of(heads / "a"), None, own)
-    assert np.array_equal(new, reader.load("a"))
+    learned = learn(signals)
+    given = heads / "a/to-template.txt"
+    new = preprocess_new(learned, files_of(heads / "a"), None, given)
+    assert np.array_equal(new, signals.load(learned, "a"))
 
-    np.savetxt(own, np.linalg.inv(HEADS["a"]))
+    np.savetxt(given, np.linalg.inv(HEADS["a"]))
     (heads / "b/to-template.txt").unlink()
     failures = signals_of(study).failures
     assert "the scan was the moving image" in failures["a"] and "Cannot read" in failures["b"]
@@ -129,7 +129,7 @@ def test_the_studys_own_template_is_not_overwritten_as_an_input(heads):
     study = _start(heads)
     resample(study, *_given(heads))
     result = resample(study, "--template", study / "template/template.nii.gz", status=1)
-    assert "would be overwritten" in result.output
+    assert "is one of the inputs, and the result would replace it" in result.output
 
 
 def test_a_finer_scan_is_averaged_and_its_rim_keeps_its_level():
@@ -177,7 +177,7 @@ def test_ants_binary_file_reads_as_its_text(tmp_path):
     stored = dict(zip(["AffineTransform_double_3_3", "fixed"], numbers, strict=True))
     savemat(tmp_path / "binary.mat", stored, format="4")
     text, binary = (
-        read_transform(tmp_path / own, "itk", None, None) for own in ("text", "binary.mat")
+        read_transform(tmp_path / name, "itk", None, None) for name in ("text", "binary.mat")
     )
     assert np.array_equal(text, binary)
 

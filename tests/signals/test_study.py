@@ -9,17 +9,26 @@ import pytest
 
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.geometry.healpix import harmonics, pixel_directions
-from dmri_dcnn.pipelines.raw_scans.signals import preprocess_new
+from dmri_dcnn.pipelines.classify.scan_dataset import preprocess_new
 from tests.signals.conftest import SITES
-from tests.signals.phantoms import files_of, pose, resample, resample_one, signals_of, write_scan
+from tests.signals.phantoms import (
+    files_of,
+    learn,
+    pose,
+    resample,
+    resample_one,
+    signals_of,
+    write_scan,
+)
 
 OSLO = SITES["Oslo"]
 
 
 def test_the_stored_scan_is_the_one_scan_result_cropped_to_the_brain(study):
     resample(study, "--aligned")
-    reader = pickle.loads(pickle.dumps(signals_of(study).for_training(())))
-    stored, affine = reader.load("bern1"), reader.preprocessing[0]["space"]["affine"]
+    signals = pickle.loads(pickle.dumps(signals_of(study)))
+    learned = learn(signals)
+    stored, affine = signals.load(learned, "bern1"), learned[0]["space"]["affine"]
     resample_one(files_of(study.parent / "bern1"), study / "one.nii")
     whole = nib.load(study / "one.nii")
     first = np.linalg.solve(whole.affine, affine)[:3, 3].round().astype(int)
@@ -27,7 +36,7 @@ def test_the_stored_scan_is_the_one_scan_result_cropped_to_the_brain(study):
     assert stored.dtype == np.float32 and len(stored) == 28
     assert box.sum() == pytest.approx(whole.get_fdata().sum())
     assert np.abs(stored.T @ harmonics(pixel_directions(), 6).T - box.swapaxes(0, 2)).max() < 1e-3
-    assert reader.paths["bern1"].stat().st_size < stored.nbytes / 4
+    assert (study / "signals/bern1/signal.npz").stat().st_size < stored.nbytes / 4
 
 
 def test_only_what_has_changed_is_redone_and_the_key_follows(study):
@@ -42,7 +51,7 @@ def test_only_what_has_changed_is_redone_and_the_key_follows(study):
     settings = study / "study.toml"
     settings.write_text('bvec_convention = "world"\n' + settings.read_text())
     signals = signals_of(study)
-    assert len({*keys, signals.key}) == 3 and signals.order == 4
+    assert len({*keys, signals.key}) == 3 and signals.resampled.recipe.order == 4
 
 
 def test_shards_give_what_one_run_does(study):
@@ -69,7 +78,7 @@ def test_scans_that_do_not_fit_are_named_in_a_study_and_for_a_model(study):
         assert message in signals.failures[f"bern{number}"]
         files = files_of(study.parent / f"bern{number}")
         with pytest.raises(InputError, match=message):
-            preprocess_new(*signals.for_training(()).preprocessing, files, None)
+            preprocess_new(learn(signals), files, None)
 
 
 def test_a_mistaken_shell_leaves_the_study_as_it_was(study):
@@ -80,9 +89,9 @@ def test_a_mistaken_shell_leaves_the_study_as_it_was(study):
 
 def test_a_new_scan_without_a_mask_gets_the_models(study):
     resample(study, "--aligned")
-    reader = signals_of(study).for_training(())
-    new = preprocess_new(*reader.preprocessing, files_of(study.parent / "oslo2", mask=False), None)
-    assert np.allclose(new, reader.load("oslo2"), rtol=2e-3, atol=1e-6)
+    learned = learn(signals := signals_of(study))
+    new = preprocess_new(learned, files_of(study.parent / "oslo2", mask=False), None)
+    assert np.allclose(new, signals.load(learned, "oslo2"), rtol=2e-3, atol=1e-6)
 
 
 def test_a_head_that_lies_elsewhere_on_the_grid_is_warned_of(study):
@@ -92,9 +101,9 @@ def test_a_head_that_lies_elsewhere_on_the_grid_is_warned_of(study):
 
 def test_a_damaged_store_is_not_read(study):
     resample(study, "--aligned")
-    reader = signals_of(study).for_training(())
-    data = bytearray(reader.paths["oslo0"].read_bytes())
+    signals, path = signals_of(study), study / "signals/oslo0/signal.npz"
+    data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 1
-    reader.paths["oslo0"].write_bytes(data)
+    path.write_bytes(data)
     with pytest.raises(InputError, match="damaged"):
-        reader.load("oslo0")
+        signals.load(learn(signals), "oslo0")

@@ -4,14 +4,13 @@ import statsmodels.api as sm
 from nilearn.mass_univariate import permuted_ols
 from scipy import stats
 
-from benchmarks.cohorts import analyse_arrays, as_bundle, as_table, tensor_sequences
+from benchmarks.cohorts import as_table, tensor_sequences
 from benchmarks.conventional import cluster_mass, conventional_tests, freedman_lane, t_statistics
-from dmri_dcnn.settings import PermtestSettings
+from dmri_dcnn import permutation_test
+from dmri_dcnn.diffusion.scalars import anisotropy
 from dmri_dcnn.stats.design import DesignSpec, build_design
 from dmri_dcnn.stats.effects import Effects
 from dmri_dcnn.stats.pvalues import p_value
-
-QUICK = PermtestSettings(test="profile", permutations=9999)
 
 
 @pytest.fixture
@@ -24,58 +23,61 @@ def model_for(columns, **spec):
     return design.restrict(np.ones(len(design.table), dtype=bool)).model
 
 
+def row_for(tensors, columns, **spec):
+    options = {"test": "profile", "permutations": 9999, **spec}
+    return permutation_test({"a": tensors}, as_table(columns), group="x", **options).pvalues.iloc[0]
+
+
 def nilearn_p(x, values, confounds=None):
-    found = permuted_ols(
+    result = permuted_ols(
         x[:, None] - x.mean(), values, confounds, n_perm=9999, random_state=0, verbose=0
     )
-    return 10 ** -found["logp_max_t"].max()
+    return 10 ** -result["logp_max_t"].max()
 
 
 def cohort(rng, subjects=40):
     x, tensors = np.arange(subjects) % 2, tensor_sequences(rng, subjects, 12)
     tensors[x == 1] += 5e-6 * np.eye(3)
-    return x, as_bundle("a", tensors)
+    return x, tensors, anisotropy(tensors)
 
 
 @pytest.mark.parametrize("adjusted", [False, True])
 def test_p_fa_agrees_with_nilearn(rng, adjusted):
-    x, bundle = cohort(rng)
+    x, tensors, fa = cohort(rng)
     age = rng.normal(size=40) + 0.5 * x
-    spec = DesignSpec("x", covariates=("age",) * adjusted)
-    ours = analyse_arrays([bundle], as_table({"x": x, "age": age}), spec, QUICK).pvalues["p_fa"][0]
-    theirs = nilearn_p(x, bundle.fa.mean(1, keepdims=True), age[:, None] if adjusted else None)
+    ours = row_for(tensors, {"x": x, "age": age}, covariates=("age",) * adjusted)["p_fa"]
+    theirs = nilearn_p(x, fa.mean(1, keepdims=True), age[:, None] if adjusted else None)
     assert 0.005 < theirs < 0.5
     assert ours == pytest.approx(theirs, abs=0.01)
     nuisance = sm.add_constant(age)[:, : 1 + adjusted]
-    literal = freedman_lane(bundle.fa.mean(1), x, nuisance, rng, 9999)
+    literal = freedman_lane(fa.mean(1), x, nuisance, rng, 9999)
     assert literal == pytest.approx(theirs, abs=0.01)
 
 
 def test_enumerated_p_fa_equals_scipys_exact_test(rng):
-    x, bundle = cohort(rng, 12)
-    fa = bundle.fa.mean(1)
-    row = analyse_arrays([bundle], as_table({"x": x}), DesignSpec("x"), QUICK).pvalues.iloc[0]
+    x, tensors, fa = cohort(rng, 12)
+    fa = fa.mean(1)
+    row = row_for(tensors, {"x": x})
     exact = stats.permutation_test((fa[x == 0], fa[x == 1]), lambda a, b: a.mean() - b.mean())
     assert row["p_fa"] == pytest.approx(exact.pvalue)
     assert (row["relabellings"], row["exact"], row["p_min"]) == (924, "yes", 2 / 924)
 
 
 def test_enumerated_paired_p_fa_equals_the_sign_flip_test(rng):
-    x, bundle = cohort(rng, 16)
-    table = as_table({"x": x, "who": np.arange(16) // 2})
-    row = analyse_arrays([bundle], table, DesignSpec("x", person="who"), QUICK).pvalues.iloc[0]
-    differences = np.diff(bundle.fa.mean(1).reshape(-1, 2))[:, 0]
+    x, tensors, fa = cohort(rng, 16)
+    row = row_for(tensors, {"x": x, "who": np.arange(16) // 2}, person="who")
+    differences = np.diff(fa.mean(1).reshape(-1, 2))[:, 0]
     exact = stats.permutation_test((differences,), np.mean, permutation_type="samples")
     assert (row["p_fa"], row["relabellings"]) == (pytest.approx(exact.pvalue), 256)
 
 
 def test_the_benchmarks_max_t_agrees_with_nilearn(rng):
-    x, bundle = cohort(rng)
+    x, tensors, fa = cohort(rng)
     labels = np.vstack([x, rng.permuted(np.tile(x, (9999, 1)), axis=1)]).astype(float)
-    expected = stats.ttest_ind(bundle.fa[x == 1], bundle.fa[x == 0]).statistic
-    np.testing.assert_allclose(t_statistics(bundle.fa, labels[:1])[0], expected)
-    ours = p_value(conventional_tests(bundle.points, labels)["max-t FA"])
-    assert ours == pytest.approx(nilearn_p(x, bundle.fa), abs=0.02)
+    expected = stats.ttest_ind(fa[x == 1], fa[x == 0]).statistic
+    np.testing.assert_allclose(t_statistics(fa, labels[:1])[0], expected)
+    ours = p_value(conventional_tests(tensors, labels)["max-t FA"])
+    assert ours == pytest.approx(nilearn_p(x, fa), abs=0.02)
 
 
 def test_cluster_mass_sums_the_excess_of_the_largest_run():
@@ -126,10 +128,8 @@ def test_several_visits_are_tested_by_each_persons_own_slope(rng):
     time, person = np.tile([0.0, 1, 2, 3], 8), np.repeat(np.arange(8), 4)
     tensors = tensor_sequences(rng, 32, 8)
     tensors += 1e-5 * np.eye(3) * (rng.normal(0.5, 1, 8)[person] * time)[:, None, None, None]
-    bundle, table = as_bundle("a", tensors), as_table({"x": time, "who": person})
-    spec = DesignSpec("x", person="who", continuous=("x",))
-    row = analyse_arrays([bundle], table, spec, QUICK).pvalues.iloc[0]
-    slopes = np.polyfit(time[:4], bundle.fa.mean(1).reshape(8, 4).T, 1)[0]
+    row = row_for(tensors, {"x": time, "who": person}, person="who", continuous=("x",))
+    slopes = np.polyfit(time[:4], anisotropy(tensors).mean(1).reshape(8, 4).T, 1)[0]
     exact = stats.permutation_test((slopes,), np.mean, permutation_type="samples")
     assert (row["p_fa"], row["relabellings"]) == (pytest.approx(exact.pvalue), 256)
     interval = stats.ttest_1samp(slopes, 0).confidence_interval()

@@ -44,13 +44,13 @@ def test_intervals_have_bell_and_mccaffreys_degrees_of_freedom(name):
     margin = stats.t(sizes.sum() ** 2 / (sizes @ sizes)).ppf(0.975) * np.linalg.norm(
         weighted @ values
     )
-    found = Effects(model).difference(values)
-    np.testing.assert_allclose(found.high[0], estimator @ values + margin, rtol=1e-9)
+    difference = Effects(model).difference(values)
+    np.testing.assert_allclose(difference.high[0], estimator @ values + margin, rtol=1e-9)
     residuals = values - nuisance @ np.linalg.lstsq(nuisance, values)[0]
     np.testing.assert_allclose(residualize(model.nuisance, values), residuals, atol=1e-12)
 
 
-@pytest.mark.parametrize("question", QUESTIONS.values(), ids=QUESTIONS)
+@pytest.mark.parametrize("spec", QUESTIONS.values(), ids=QUESTIONS)
 def test_memory_is_far_below_one_value_per_pair_of_subjects(spec):
     count = 6000
     values = np.random.default_rng(1).normal(size=(count, 4, 1))
