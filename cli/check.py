@@ -15,12 +15,15 @@ from dmri_dcnn.settings import FIT_SETTINGS, TensorSettings
 @click.option("--group", metavar="COLUMN", help="Also check that this column can be tested.")
 @design_options
 @options.data
+@options.measures
 @click.option(
     "--b0-threshold", type=click.FloatRange(0), help="As for fitting.  [default: as last fitted]"
 )
 @click.option("--scale-b", is_flag=True, help="As for fitting.")
 @options.jobs
-def check(data: str, b0_threshold: float | None, scale_b: bool, **chosen: Any) -> None:
+def check(
+    data: str, measures: tuple[str, ...], b0_threshold: float | None, scale_b: bool, **chosen: Any
+) -> None:
     """Validate every input and list all problems, without fitting or writing anything.
 
     The exit status is 1 if any problem is an error. With warnings alone, the analysis runs.
@@ -38,7 +41,7 @@ def check(data: str, b0_threshold: float | None, scale_b: bool, **chosen: Any) -
         **last | {k: value for k, value in given.items() if value is not None}
     )
     spec = DesignSpec(**chosen) if chosen["group"] else None
-    scans, problems = check_study(study, data, settings, spec)
+    scans, problems = check_study(study, data, measures, settings, spec)
     for problem in problems:
         say(f"{'Error' if problem.is_error else 'Warning'}: {problem.text}")
     errors = sum(problem.is_error for problem in problems)

@@ -33,6 +33,7 @@ _training = options.together(
         help="For the site-only baseline.  [default: harmonize's, or found by name]",
     ),
     options.data,
+    options.measures,
     options.names("--bundles", "The bundles to read.  [default: all]"),
     click.option(
         "--head",
@@ -88,7 +89,10 @@ def _train_settings(chosen: dict[str, Any]) -> TrainSettings:
         raise click.UsageError("nan is not a number that an option can take.")
     settings = take(TrainSettings, chosen)
     if not settings.reads_bundles:
-        _refuse(("data", "bundles", "head", "curved"), f"is for {' and '.join(BUNDLE_MODELS)} only")
+        _refuse(
+            ("data", "measures", "bundles", "head", "curved"),
+            f"is for {' and '.join(BUNDLE_MODELS)} only",
+        )
     return settings
 
 

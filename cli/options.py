@@ -69,6 +69,11 @@ device = click.option(
 )
 force = click.option("--force", is_flag=True, help="Redo work that is already finished.")
 data = choice("data", "What each node holds.")
+measures = names(
+    "--measures",
+    "Scalar measures to analyse together, such as icvf,odi; tensor is the whole tensor.  "
+    "[default: the tensor's, or else all]",
+)
 person = click.option(
     "--person", metavar="COLUMN", help="Tells which scans are of one person or family."
 )

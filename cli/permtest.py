@@ -1,5 +1,6 @@
 """The ``permtest``, ``run`` and ``demo`` commands."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ from dmri_dcnn.cli import options
 from dmri_dcnn.cli.outcome import fail_if_any, say
 from dmri_dcnn.limits import PERMUTATIONS
 from dmri_dcnn.settings import PermtestSettings as Defaults
+
+log = logging.getLogger(__name__)
 
 
 def _nuisance(_context: click.Context, _option: click.Parameter, text: str) -> tuple[str, ...]:
@@ -43,6 +46,7 @@ _analysis = options.together(
     ),
     design_options,
     options.data,
+    options.measures,
     options.names("--bundles", "The family of bundles to test.  [default: all]"),
     click.option(
         "--permutations",
@@ -82,6 +86,8 @@ def _analyse(folder: Path, executor: Any, *, whole: bool, **chosen: Any) -> None
     )
     columns = ["bundle", "n", "p", "p_fwe", "q", "p_dcnn", "p_profile", "p_fa", "driver"]
     say(results.pvalues[columns].to_string(index=False, na_rep="n/a", float_format="{:.4g}".format))
+    if len(results.nulls["joint"]) > 1:
+        log.info("All bundles together: p = %.4g.", results.overall["p"][0])
     fail_if_any(results.record["failed_scans"])
 
 

@@ -13,6 +13,7 @@ from dmri_dcnn.settings import SequenceSettings
 @click.command("bundle-seq")
 @options.study
 @options.data
+@options.measures
 @click.option(
     "--nodes",
     type=click.IntRange(4, 100),
@@ -20,32 +21,37 @@ from dmri_dcnn.settings import SequenceSettings
 )
 @options.parallel
 @options.force
-def bundle_seq(data: str, nodes: int | None, force: bool, **chosen: Any) -> None:
+def bundle_seq(
+    data: str, measures: tuple[str, ...], nodes: int | None, force: bool, **chosen: Any
+) -> None:
     """Sample each bundle into a sequence, in the cohort's common frame."""
+    from dmri_dcnn.pipelines.sequences.assemble import sequences_folder
     from dmri_dcnn.pipelines.sequences.current import current_sequences
 
     study = options.workspace(chosen)
-    sequences = current_sequences(study, data, SequenceSettings(nodes), force=force)
-    say(f"Sequences are in {study.folder / 'sequences' / data}.", err=True)
+    sequences = current_sequences(study, data, measures, SequenceSettings(nodes), force=force)
+    say(f"Sequences are in {sequences_folder(study, data, sequences.measures)}.", err=True)
     fail_if_any(sequences.failures)
 
 
 @click.command()
 @options.study
 @options.data
+@options.measures
 @click.option(
     "--out",
     type=click.Path(dir_okay=False, path_type=Path),
     help="A .tsv or .csv file.  [default: sequences/DATA.tsv in the study]",
 )
 @options.jobs
-def export(data: str, out: Path | None, **chosen: Any) -> None:
+def export(data: str, measures: tuple[str, ...], out: Path | None, **chosen: Any) -> None:
     """Write the sequences as a table with one row per scan, bundle and node."""
+    from dmri_dcnn.io.store.study import file_name
     from dmri_dcnn.pipelines.sequences.current import current_sequences
     from dmri_dcnn.pipelines.sequences.export import export
 
     study = options.workspace(chosen)
-    out = out or study.folder / "sequences" / f"{data}.tsv"
-    export(sequences := current_sequences(study, data), out)
+    out = out or study.folder / "sequences" / f"{file_name('+'.join(measures) or data, 100)}.tsv"
+    export(sequences := current_sequences(study, data, measures), out)
     say(out)
     fail_if_any(sequences.failures)

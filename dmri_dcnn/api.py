@@ -1,7 +1,7 @@
 """The Python API. Keywords are the options of ``dmri-dcnn permtest``, which itself calls this."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from os import PathLike
 from pathlib import Path
@@ -17,7 +17,6 @@ from dmri_dcnn.io.store.study import read_study
 from dmri_dcnn.pipelines.execution.executor import Executor
 from dmri_dcnn.pipelines.permtest.report import write_report
 from dmri_dcnn.pipelines.sequences.current import (
-    Sequences,
     current_cohort,
     current_sequences,
     in_memory,
@@ -65,8 +64,9 @@ def permutation_test(
     ----------
     profiles
         A long table, as ``init --profiles`` reads; or by bundle, an array in the participants' row
-        order. Arrays are FA (scans, nodes), tensors (scans, nodes, 3, 3), or with ``data="odf"``
-        square-root ODFs (scans, nodes, 362). NaN is missing.
+        order. Arrays are one measure (scans, nodes), the ``measures`` (scans, nodes, measures),
+        tensors (scans, nodes, 3, 3), or with ``data="odf"`` square-root ODFs (scans, nodes, 362).
+        NaN is missing.
     participants
         One row per scan or person, with the IDs in a column or in the index.
     group
@@ -86,12 +86,10 @@ def permutation_test(
     from dmri_dcnn.pipelines.permtest.run import analyse, store  # torch is slow to load
 
     spec, settings = _parse({"group": group, **options})
-    scans, bundles, joined, spec = read_frames(
-        profiles, participants, id_column, spec, settings.data
-    )
-    results = analyse(
-        in_memory(join_cohort(scans, bundles, joined)), spec, settings, Executor(jobs)
-    )
+    read, joined, spec = read_frames(profiles, participants, id_column, spec, settings)
+    cohort = join_cohort(read, joined)
+    sequences = in_memory(cohort, cohort.measures(settings.data, settings.measures))
+    results = analyse(sequences, spec, settings, Executor(jobs))
     return store(results, {}, Path(out)) if out else results
 
 
@@ -101,9 +99,6 @@ class Study:
 
     folder: Path
     executor: Executor
-
-    def _current(self, data: str) -> Sequences:
-        return current_sequences(Workspace.open(self.folder, self.executor), data, store=False)
 
     @property
     def participants(self) -> pd.DataFrame:
@@ -115,18 +110,26 @@ class Study:
         table = table.drop(columns="participant_id", errors="ignore")
         return table.rename_axis("participant_id").reset_index()
 
-    def sequences(self, data: str = "tensor") -> dict[str, np.ndarray]:
+    def sequences(
+        self, data: str = "tensor", measures: Sequence[str] = ()
+    ) -> dict[str, np.ndarray]:
         """Return by bundle the points (scans, nodes, ...), in the order of `participants`.
 
         A scan that lacks the bundle is NaN, and so is a node that was dropped or filled in.
+        Scalar ``measures`` lie along the last axis, in the order in which they are named.
         """
-        sequences, arrays = self._current(data), {}
+        study, arrays = Workspace.open(self.folder, self.executor), {}
+        wanted = _parse({"group": "", "data": data, "measures": measures})[1].measures
+        sequences = current_sequences(study, data, wanted, store=False)
         ids = pd.Index([scan.id for scan in sequences.cohort.scans])
         for bundle in sequences:
             points = np.full((len(ids), bundle.nodes[-1] + 1, *bundle.points.shape[2:]), np.nan)
             rows, columns = np.nonzero(np.asarray(bundle.measured))
             cells = ids.get_indexer(bundle.scans)[rows], bundle.nodes[columns]
             points[cells] = bundle.points[rows, columns]
+            if bundle.kind == "scalar" and wanted:
+                order = [sequences.cohort.offer.choose([name])[0] for name in wanted]
+                points = points[..., [list(bundle.measures).index(name) for name in order]]
             arrays[bundle.name] = points
         return arrays
 
@@ -159,7 +162,9 @@ class Study:
         study, save = Workspace.open(self.folder, self.executor), save or report or bool(out)
         if from_scratch and study.source.exists() and not needs_scan_columns(spec):
             study.cohort.design(spec)  # A mistyped column should not cost the fitting.
-        sequences = current_sequences(study, settings.data, from_scratch=from_scratch, store=save)
+        sequences = current_sequences(
+            study, settings.data, settings.measures, from_scratch=from_scratch, store=save
+        )
 
         from dmri_dcnn.pipelines.permtest.run import analyse, permtest  # torch is slow to load
 
@@ -167,7 +172,7 @@ class Study:
             return analyse(sequences, spec, settings, self.executor)
         results = permtest(study, sequences, spec, settings, Path(out) if out else None, force)
         if report and results.folder:
-            page = write_report(study, results.folder, lambda _: sequences, force=force)
+            page = write_report(study, results.folder, lambda *_: sequences, force=force)
             log.info("The report is %s.", page)
         return results
 

@@ -58,6 +58,7 @@ class PermtestSettings:
     """Options of a test. ``nuisance`` names the scans' measures to adjust for."""
 
     data: str = "tensor"
+    measures: tuple[str, ...] = ()
     bundles: tuple[str, ...] = ()
     permutations: int = 5000
     seed: int = 0
@@ -131,6 +132,7 @@ class TrainSettings:
 
     model: str = "dcnn"
     data: str = "tensor"
+    measures: tuple[str, ...] = ()
     bundles: tuple[str, ...] = ()
     head: str = "both"
     curved: bool = False

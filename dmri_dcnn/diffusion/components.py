@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dmri_dcnn.diffusion.scalars import Array, compose
+from dmri_dcnn.diffusion.scalars import Array, anisotropy, compose, diffusivities
 
 
 def fibre_frames(template: Array) -> Array:
@@ -21,9 +21,7 @@ def fibre_frames(template: Array) -> Array:
     return frames
 
 
-def tensor_components(
-    template: Array, tangents: Array, eigenvalues: Array
-) -> dict[str, list[Array]]:
+def tensor_components(template: Array, tangents: Array) -> dict[str, list[Array]]:
     """Split tangents into three kinds of change, each in one or two views (subjects, nodes, 2).
 
     ``diffusivity`` is the change in (log AD, log RD); ``direction`` the tilt of the principal
@@ -36,18 +34,21 @@ def tensor_components(
     frames = fibre_frames(template)
     local = frames.mT @ tangents.reshape(*tangents.shape[:2], 3, 3) @ frames
     radial = (local[..., 1, 1] + local[..., 2, 2]) / 2
-    logs = np.log(eigenvalues)
     planarity = _planarity(local)
     values, vectors = np.linalg.eigh(template)
     typical = _planarity(frames.mT @ compose(np.log(values), vectors) @ frames)
     return {
-        "diffusivity": [
-            np.stack([local[..., 0, 0], radial], axis=-1),
-            np.stack([logs[..., 2], logs[..., :2].mean(-1)], axis=-1),
-        ],
+        "diffusivity": [np.stack([local[..., 0, 0], radial], axis=-1)],
         "direction": [local[..., 0, 1:]],
         "planarity": [planarity, _unrolled(planarity, typical)],
     }
+
+
+def measures_along(template: Array, changes: Array) -> dict[str, Array]:
+    """Return FA, MD, AD and RD along the template's axes, from changes in (log AD, log RD)."""
+    typical = np.linalg.eigvalsh(template)
+    eigenvalues = typical * np.exp(changes[..., [1, 1, 0]])
+    return {"fa": anisotropy(eigenvalues[..., None] * np.eye(3))} | diffusivities(eigenvalues)
 
 
 def _planarity(local: Array) -> Array:

@@ -20,11 +20,12 @@ class BundleSequences:
     ----------
     kind
         ``tensor``: points are (scans, nodes, 3, 3) in mm²/s. ``odf``: (scans, nodes, 362), the
-        unit half of a square-root ODF. ``scalar``: (scans, nodes, 1), holding FA.
+        unit half of a square-root ODF. ``scalar``: (scans, nodes, measures).
     nodes
         Each node's number along the bundle, from 0.
-    fa
-        (scans, nodes): the mean FA of the voxels, which the mean tensor does not give.
+    measures
+        By name, scalars (scans, nodes). Of a scalar bundle they are the points' coordinates. A
+        tensor has ``fa``, the mean FA of the voxels, which the mean tensor does not give.
     coordinates
         (nodes, 3), in mm in the common frame.
     measured
@@ -38,7 +39,7 @@ class BundleSequences:
     scans: list[str]
     nodes: NDArray[np.intp]
     points: Array
-    fa: Array | None = None
+    measures: dict[str, Array] = field(default_factory=dict)
     coordinates: Array | None = None
     measured: NDArray[np.bool_] | None = None
     left_out: dict[str, str] = field(default_factory=dict)
@@ -64,6 +65,6 @@ class BundleSequences:
             self,
             scans=[self.scans[row] for row in rows],
             points=self.points[rows],
-            fa=None if self.fa is None else self.fa[rows],
+            measures={name: values[rows] for name, values in self.measures.items()},
             measured=None if self.measured is None else self.measured[rows],
         )

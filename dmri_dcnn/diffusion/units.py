@@ -5,6 +5,8 @@ import numpy as np
 from dmri_dcnn.diffusion.scalars import Array
 
 _TYPICAL_DIFFUSIVITY = 7e-4
+LARGEST_DIFFUSIVITY = 0.02
+"""In mm²/s. Free water has 0.003; beyond this lie failed fits, and codes such as 999."""
 
 
 def unit_factor(typical: Array) -> Array:

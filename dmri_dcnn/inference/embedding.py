@@ -12,7 +12,7 @@ from dmri_dcnn.diffusion.sequences import BundleSequences
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.geometry.spd import AffineInvariant, LogEuclidean
 from dmri_dcnn.inference.missing_nodes import MOST_MISSING
-from dmri_dcnn.kinds import BY_LABEL, kind_of
+from dmri_dcnn.kinds import kind_labelled, kind_of
 from dmri_dcnn.kinds.base import DataKind
 from dmri_dcnn.models.bundle_classifier import BundleClassifier
 from dmri_dcnn.models.dcnn import ManifoldDCNN
@@ -29,7 +29,8 @@ class Embedding:
     Attributes
     ----------
     description
-        The kind's label as ``contents``, and under ``nodes`` each bundle's node numbers.
+        The kind's label as ``contents``, any scalar ``measures``, and under ``nodes`` each
+        bundle's node numbers.
     arrays
         By the bundle's place among those, such as ``0.template``. ``spread`` is the training
         scans' mean distance from that.
@@ -46,6 +47,7 @@ class Embedding:
         for bundle in bundles:
             if len(points := bundle.among(training).points) >= _FEWEST_SCANS:
                 labels.add((kind := kind_of(bundle)).label)
+                measures = [*bundle.measures] if bundle.kind == "scalar" else []
                 learned, every = kind.learn_template(points), np.arange(len(bundle.nodes))
                 some = kind.embed(points[:: 1 + len(points) // 32], every, learned)
                 learned["spread"] = np.array(np.linalg.norm(some, axis=-1).mean() + 1e-12)
@@ -53,7 +55,7 @@ class Embedding:
                 nodes[bundle.name] = bundle.nodes.tolist()
         if not nodes:
             raise InputError(f"No bundle is in {_FEWEST_SCANS} or more of the training scans.")
-        return cls({"contents": max(labels), "nodes": nodes}, arrays)
+        return cls({"contents": max(labels), "measures": measures, "nodes": nodes}, arrays)
 
     @property
     def bundles(self) -> list[str]:
@@ -61,7 +63,7 @@ class Embedding:
 
     @property
     def kind(self) -> DataKind:
-        return BY_LABEL[self.description["contents"]]
+        return kind_labelled(self.description["contents"], self.description.get("measures", ()))
 
     @property
     def _shape(self) -> tuple[int, int, int]:

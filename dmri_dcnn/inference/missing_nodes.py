@@ -55,11 +55,11 @@ def fill_missing(bundle: BundleSequences, cause: str) -> BundleSequences:
     tolerated = max(1, _MOST_FILLED * len(measured), 2 * float(np.median(lacking)))
     columns = columns[(lacking <= tolerated) & (lacking < max(len(measured), 1))]
     measured, nodes = measured[:, columns], bundle.nodes[columns]
-    fa = None if kept.fa is None or not len(measured) else kept.fa[:, columns]
-    if fa is not None:
-        known = np.isfinite(fa)
-        fa = _fill(fa, known, nodes)
-        fa[:, ~known.any(0)] = np.nan
+    measures = {}
+    for name, values in kept.measures.items():
+        known = np.isfinite(values[:, columns])
+        filled = _fill(values[:, columns], known, nodes) if known.size else values[:, columns]
+        measures[name] = np.where(known.any(0), filled, np.nan)
     points = kept.points[:, columns]
     if not measured.all():
         points = points.copy()
@@ -69,7 +69,7 @@ def fill_missing(bundle: BundleSequences, cause: str) -> BundleSequences:
         kept,
         nodes=nodes,
         points=points,
-        fa=fa,
+        measures=measures,
         coordinates=None if bundle.coordinates is None else bundle.coordinates[columns],
         measured=measured,
         left_out=left_out,

@@ -1,18 +1,28 @@
 """Properties of the scans that must not pass for a difference between groups."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.spatial.transform import Rotation
 
+from dmri_dcnn.diffusion.sequences import BundleSequences
+from dmri_dcnn.inference.outliers import screen
 from dmri_dcnn.kinds import KINDS
 from dmri_dcnn.settings import PermtestSettings
 from dmri_dcnn.stats.balance import association, unadjusted_differences
 from dmri_dcnn.stats.design import Design
-from dmri_dcnn.stats.linear_model import LinearModel
+from dmri_dcnn.stats.linear_model import Array, LinearModel
 
+FEWEST_OTHERS = 5
+NOISE_NOTES = (
+    f"The scans' noise is not known, and there are under {FEWEST_OTHERS} other bundles to tell it "
+    f"from. A finding whose driver is smoothness could also be a noisier group.",
+    "The scans' noise is not known, so p_dcnn adjusts for their roughness in the other bundles. "
+    "p_dcnn_unadjusted does not.",
+)
+"""Without and with `noise_in_other_bundles`."""
 _POSE = ("pitch", "roll", "yaw")
 _NEGLIGIBLE = {"noise": 0.04, "size": 0.005} | dict.fromkeys(_POSE, 0.01)
 """Spreads, relative or in radians, below which a measure is constant but for its own error."""
@@ -52,6 +62,20 @@ def adjustment(
     model = design.restrict(np.ones(len(design.table), bool), measures[wanted].to_numpy()).model
     used = wanted[: model.technical.shape[1]]
     return measures[used], list(_confounding(design, measures, model, used))
+
+
+def noise_in_other_bundles(bundles: Iterable[BundleSequences], scans: pd.Index) -> dict[str, Array]:
+    """Return by bundle each scan's log roughness in the others, as a stand-in for its noise.
+
+    Noise roughens all of a scan's bundles. Disease can roughen a few, so a bundle needs
+    `FEWEST_OTHERS` to get any. This is blind to labels.
+    """
+    logs = pd.DataFrame({b.name: pd.Series(screen(b).roughness, b.scans) for b in bundles})
+    logs = np.log(logs.where(logs > 0)).reindex(scans).dropna(axis=1, how="all")
+    if logs.shape[1] <= FEWEST_OTHERS:
+        return {}
+    means = {name: logs.drop(columns=name).mean(axis=1) for name in logs}
+    return {name: (x - x.mean()).fillna(0).to_numpy()[:, None] for name, x in means.items()}
 
 
 def _confounding(

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.diffusion.sequences import BundleSequences
-from dmri_dcnn.kinds import KINDS
+from dmri_dcnn.kinds import kind_of
 
 FEWEST_SCANS = 6
 _DEVIATIONS = 4
@@ -53,7 +53,7 @@ def _relative_size(deviations: Array) -> Array:
 
 
 def screen(bundle: BundleSequences) -> Screening:
-    features = KINDS[bundle.kind].screening_features(bundle.points)
+    features = kind_of(bundle).screening_features(bundle.points)
     # One wild scan would drag the mean away from all the others.
     wild = _relative_size(features - features.mean(0)) > 3
     deviations = features - features[~wild].mean(0)
@@ -62,7 +62,7 @@ def screen(bundle: BundleSequences) -> Screening:
 
 def seems_reversed(bundle: BundleSequences) -> NDArray[np.bool_]:
     """Find profiles that fit the cohort's badly as they are, and much better from the other end."""
-    features = KINDS[bundle.kind].screening_features(bundle.points)
+    features = kind_of(bundle).screening_features(bundle.points)
     typical = np.median(features, axis=0)
     forwards, backwards = (_sizes(features[:, ::step] - typical) for step in (1, -1))
     fits_badly = forwards > 1.5 * np.median(forwards)

@@ -5,9 +5,9 @@ import time
 import numpy as np
 import torch
 
-from dmri_dcnn.kinds.base import TangentFeatures
+from dmri_dcnn.geometry.manifold import Manifold
 from dmri_dcnn.settings import PermtestSettings
-from dmri_dcnn.stats.linear_model import Array, LinearModel, basis_of, residualize
+from dmri_dcnn.stats.linear_model import Array, LinearModel, Responses, basis_of, residualize
 from dmri_dcnn.training.devices import resolve_device
 from dmri_dcnn.training.group_fit import FITS
 
@@ -32,7 +32,8 @@ class WeightDistance:
 
     def __init__(
         self,
-        features: TangentFeatures,
+        manifold: Manifold,
+        tangents: Array,
         measured: np.ndarray,
         model: LinearModel,
         settings: PermtestSettings,
@@ -41,7 +42,6 @@ class WeightDistance:
     ) -> None:
         self._model, self._settings = model, settings
         self._device = resolve_device(settings.device)
-        tangents = features.tangents
         if model.covariates.size:
             # Losses are quadratic, so what a covariate does to the mean profile has to go first.
             per_scan = (model.averaging.T > 0) @ model.covariates
@@ -49,9 +49,14 @@ class WeightDistance:
             tangents = residualize(basis, tangents)
         inputs = (torch.from_numpy(array).to(self._device) for array in (tangents, measured))
         fit = FITS[settings.model]
-        self._fit = fit(features.manifold, *inputs, steps=settings.steps, start=start)
+        self._fit = fit(manifold, *inputs, steps=settings.steps, start=start)
         influences = model.average(self._fit.influences().cpu().numpy())
-        self._influences = model.responses(principal_coordinates(influences)[:, None])
+        self._coordinates = principal_coordinates(influences)[:, None]
+        self._influences = self.first_order(model)
+
+    def first_order(self, model: LinearModel) -> Responses:
+        """Return each unit's influence on the weights, whose score is the linear statistic."""
+        return model.responses(self._coordinates)
 
     def __call__(self, contrasts: Array) -> Array:
         """Return the statistic for each of the contrasts (permutations, columns, units)."""

@@ -4,7 +4,7 @@ Kinds import torch only inside the methods that need it, as it is slow to load.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.diffusion.sequences import BundleSequences
+from dmri_dcnn.measures import DIFFUSIVITIES
 from dmri_dcnn.stats.profile import ChangeKind
 
 if TYPE_CHECKING:
@@ -27,19 +28,35 @@ class TangentFeatures:
 
     Attributes
     ----------
-    tangents
-        Deviations from the template, as `Manifold.deviations` gives them.
+    networks
+        What each network reads: a space, and the deviations from the template in it, as
+        `Manifold.deviations` gives them.
     changes
         What the profile test looks for.
     scalars, vectors
         Measures for effect sizes, of the shapes (scans, nodes) and (scans, nodes, components).
     """
 
-    manifold: "Manifold"
-    tangents: Array
+    networks: list[tuple["Manifold", Array]]
     changes: list[ChangeKind]
     scalars: dict[str, Array]
     vectors: dict[str, Array]
+
+
+def on_test_scale(measures: Mapping[str, Array]) -> Array:
+    """Stack measures as (scans, nodes, measures), with diffusivities as logarithms."""
+    return np.dstack([np.log(x) if name in DIFFUSIVITIES else x for name, x in measures.items()])
+
+
+def measure_priors(names: Sequence[str]) -> dict[str, float]:
+    """Weigh the measures. AD and RD count less beside FA and MD, of which they are a mixture."""
+    redundant = ("ad", "rd") if {"fa", "md"} <= {*names} else ()
+    return {name: 0.4 if name in redundant else 1 for name in names}
+
+
+def level_change(views: list[Array], names: Sequence[str], weight: float) -> ChangeKind:
+    """Return the change in the level of scalar measures, from views as `on_test_scale` gives."""
+    return ChangeKind("level", views, weight, measure_priors(names))
 
 
 def deviations(manifold: "Manifold", points: Array) -> tuple[Array, Array]:
@@ -57,8 +74,8 @@ class DataKind(ABC):
     """Its name in messages and in stored models."""
     point_in_words: str
     mean_in_words: str
-    changes_in_words: str
-    """For the methods paragraph: what a table holds, `sample` takes and the test looks for."""
+    changes_in_words: tuple[str, ...] = ()
+    """For the methods: what a table holds, `sample` takes, and the test reads beside scalars."""
     has_direction = False
     """Whether a point has one principal direction."""
     depends_on_pose = False
@@ -80,13 +97,13 @@ class DataKind(ABC):
     def classifier_axes(self) -> tuple[Array, list[float]]:
         """Return unit tangents (axes, coordinates) that classes may differ along, and priors."""
 
+    @abstractmethod
     def sample(self, weights: Array, values: Array, rotation: Array) -> dict[str, Array]:
-        """Average a fitted image's values (voxels, ...) with weights (nodes, voxels).
+        """Average an image's values (voxels, ...) with weights (nodes, voxels).
 
-        Returns the rotated ``points``, and ``moments`` (nodes, 3, 3) whose principal axis is the
-        fibre's; and where they apply, ``fa`` and each node's ``negative`` share.
+        Returns the rotated ``points``. Where they apply, there are also ``fa``, each node's
+        ``negative`` share, and ``moments`` (nodes, 3, 3) whose principal axis is the fibre's.
         """
-        return {"points": weights @ values}
 
     def fill(self, points: Array, measured: Mask, interpolate: Callable[[Array], Array]) -> Array:
         """Return points for the nodes that are not ``measured``, from a linear interpolation."""

@@ -9,7 +9,7 @@ from dmri_dcnn.diffusion.components import generalised_anisotropy, leading_compo
 from dmri_dcnn.diffusion.sampling import mean_on_sphere
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.diffusion.sequences import BundleSequences
-from dmri_dcnn.kinds.base import DataKind, Mask, TangentFeatures, deviations
+from dmri_dcnn.kinds.base import DataKind, Mask, TangentFeatures, deviations, level_change
 from dmri_dcnn.stats.profile import ChangeKind
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ _COMPONENTS = 27
 
 
 class Odfs(DataKind):
-    label, changes_in_words, depends_on_pose = "ODFs", "GFA and ODF shape", True
+    label, changes_in_words, depends_on_pose = "ODFs", ("ODF shape",), True
     mean_in_words = (
         "the weighted Fréchet mean of the square-root ODFs on 724 directions (negative values set "
         "to zero)"
@@ -40,11 +40,11 @@ class Odfs(DataKind):
         gfa = generalised_anisotropy(bundle.points)
         leading = leading_components(tangents, _COMPONENTS)
         changes = [
-            ChangeKind("GFA", [gfa[..., None]], 0.4, axes={"GFA": (1,)}),
+            level_change([gfa[..., None]], ["gfa"], 0.4),
             ChangeKind("shape", [leading], 0.3, rank=3),
             ChangeKind("shape", [leading], 0.3, rank=max(4, min(10, len(gfa) // 3))),
         ]
-        return TangentFeatures(sphere, tangents, changes, {"gfa": gfa}, {"distance": tangents})
+        return TangentFeatures([(sphere, tangents)], changes, {"gfa": gfa}, {"distance": tangents})
 
     def classifier_axes(self) -> tuple[Array, list[float]]:
         """Return the axes of sharpness, and of the leading principal components."""

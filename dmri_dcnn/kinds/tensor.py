@@ -1,22 +1,34 @@
 """Diffusion tensors in mm²/s, as points of the shape (3, 3)."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dmri_dcnn.diffusion.components import fibre_frames, tensor_components, tilt_degrees
+from dmri_dcnn.diffusion.components import (
+    fibre_frames,
+    measures_along,
+    tensor_components,
+    tilt_degrees,
+)
 from dmri_dcnn.diffusion.sampling import mean_tensors
-from dmri_dcnn.diffusion.scalars import COLUMNS, ROWS, Array, compose, diffusivities
+from dmri_dcnn.diffusion.scalars import COLUMNS, ROWS, Array, anisotropy, compose, diffusivities
 from dmri_dcnn.diffusion.sequences import BundleSequences
-from dmri_dcnn.kinds.base import DataKind, Mask, TangentFeatures, deviations
+from dmri_dcnn.kinds.base import (
+    DataKind,
+    Mask,
+    TangentFeatures,
+    deviations,
+    level_change,
+    on_test_scale,
+)
+from dmri_dcnn.kinds.scalar import Scalars
 from dmri_dcnn.stats.profile import ChangeKind
 
 if TYPE_CHECKING:
     from dmri_dcnn.geometry.manifold import Manifold
 
-_DIFFUSIVITY_AXES = {"RD": (0, 1), "AD": (1, 0), "MD": (1, 1), "FA": (1, -2)}
-"""Changes in (log AD, log RD). The last alters FA at about constant MD."""
 _METRICS = {
     "affine-invariant": "the affine-invariant metric (Pennec et al., 2006)",
     "log-euclidean": "the log-Euclidean metric (Arsigny et al., 2006)",
@@ -30,7 +42,7 @@ def _of_eigenvalues(function: Callable[[Array], Array], matrices: Array) -> Arra
 
 class Tensors(DataKind):
     label, point_in_words = "tensors", "a whole diffusion tensor"
-    changes_in_words = "diffusivity, direction and planarity"
+    changes_in_words: tuple[str, ...] = ("direction", "planarity")
     mean_in_words, has_direction = "the weighted arithmetic mean of the tensors", True
 
     def manifold(self, curved: bool) -> "Manifold":
@@ -46,15 +58,26 @@ class Tensors(DataKind):
         manifold = self.manifold(curved=geometry != "log-euclidean")
         template, tangents = deviations(manifold, bundle.points)
         eigenvalues, eigenvectors = np.linalg.eigh(bundle.points)
-        parts = tensor_components(template, tangents, eigenvalues)
+        parts = tensor_components(template, tangents)
+        others = {name: values for name, values in bundle.measures.items() if name != "fa"}
+        fa = bundle.measures["fa"]
+        scalars = {"fa": fa} | diffusivities(eigenvalues) | others
+        # A table may have no FA for some scans, and then the tensors' own serves for all.
+        tested = scalars | {"fa": np.where(np.isfinite(fa).all(0), fa, anisotropy(bundle.points))}
+        views, networks = [on_test_scale(tested)], [(manifold, tangents)]
+        if others:
+            scalar = replace(bundle, points=np.dstack([*others.values()]))
+            networks += Scalars([*others]).features(scalar, geometry).networks
+        if not self.has_direction:
+            return TangentFeatures(networks, [level_change(views, [*tested], 1)], scalars, {})
+        along_template = on_test_scale(tested | measures_along(template, parts["diffusivity"][0]))
         changes = [
-            ChangeKind("diffusivity", parts["diffusivity"], 0.76, axes=_DIFFUSIVITY_AXES),
+            level_change([*views, along_template], [*tested], 0.76),
             ChangeKind("direction", parts["direction"], 0.12),
             ChangeKind("planarity", parts["planarity"], 0.12),
         ]
-        scalars = ({} if bundle.fa is None else {"fa": bundle.fa}) | diffusivities(eigenvalues)
-        tilt = {"angle": tilt_degrees(template, eigenvectors[..., 2])} if self.has_direction else {}
-        return TangentFeatures(manifold, tangents, changes, scalars, tilt)
+        tilt = {"angle": tilt_degrees(template, eigenvectors[..., 2])}
+        return TangentFeatures(networks, changes, scalars, tilt)
 
     def classifier_axes(self) -> tuple[Array, list[float]]:
         """Return the axes of RD, AD, MD and anisotropy; then of planarity and tilt."""
@@ -98,7 +121,7 @@ class Tensors(DataKind):
 class DiagonalTensors(Tensors):
     """The tensors diag(AD, RD, RD) of a profile table."""
 
-    label, changes_in_words, has_direction = "AD and RD", "diffusivity", False
+    label, changes_in_words, has_direction = "AD and RD", (), False
     point_in_words = "a diagonal tensor, such as diag(AD, RD, RD), without its orientation"
 
     def geometry_in_words(self, geometry: str) -> str:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.kinds.base import DataKind
+from dmri_dcnn.measures import DIFFUSIVITIES, label_of
 from dmri_dcnn.stats.design import Design
 
 ALPHA = 0.05
@@ -32,11 +33,6 @@ class Measure:
         return f"{self.name} ({self.unit})" if self.unit else self.name
 
 
-_SCALARS = (
-    Measure("fa", "FA"),
-    Measure("gfa", "GFA"),
-    *(Measure(name, name.upper(), "µm²/ms", 1000) for name in ("md", "ad", "rd")),
-)
 _TECHNICAL = {"noise": "scan noise", "size": "brain size"}
 _LENGTHS = (Measure("angle", "Tilt", "°"), Measure("distance", "ODF distance", "rad"))
 
@@ -66,6 +62,8 @@ class Analysis:
     pvalues: pd.DataFrame
     nodes: pd.DataFrame
     subjects: pd.DataFrame
+    measures: pd.DataFrame
+    overall: pd.DataFrame
     nulls: Mapping[str, Mapping[str, Array]]
     design: Design
     flags: pd.DataFrame
@@ -117,7 +115,10 @@ class Analysis:
     @cached_property
     def scalars(self) -> list[Measure]:
         """Return the measures that have a sign. The first is the one to show if only one is."""
-        return [m for m in _SCALARS if self._has(f"{m.column}_{self.effect}")]
+        names = self.measures.get("measure", ("fa", "gfa", *DIFFUSIVITIES))
+        units = {name: ("µm²/ms", 1000) if name in DIFFUSIVITIES else ("", 1) for name in names}
+        shown = (name for name in units if self._has(f"{name}_{self.effect}"))
+        return [Measure(name, label_of(name), *units[name]) for name in shown]
 
     @cached_property
     def lengths(self) -> list[Measure]:

@@ -41,7 +41,9 @@ def _fitting(analysis: Analysis) -> Iterator[str]:
             f"Diffusion tensors were fitted by {_TENSOR_FITS[fit['method']]} to the b = 0 volumes "
             f"and these shells {protocols}, with b in s/mm²."
         )
-    if given := len(scans) - len(fitted):
+    if {"tensor"} & {*analysis.record.get("measures", {"tensor"})} and (
+        given := len(scans) - len(fitted)
+    ):
         yield f"The diffusion tensors of {counted(given, 'scan')} had been fitted beforehand."
 
 
@@ -133,24 +135,47 @@ def _statistics(analysis: Analysis) -> Iterator[str]:
             f"to {groups} ({options['steps']} steps of gradient descent, {tuning}); the statistic "
             f"was the studentised squared distance between the fine-tuned weights."
         )
-    if options["test"] != "dcnn":
-        change = analysis.kind.changes_in_words
+    if options["test"] != "profile" and analysis.record.get("noise_from_other_bundles"):
         yield (
-            f"For the profile test, deviations from the template in {change} were averaged over "
-            f"windows of several widths, with and without whitening along the bundle and with "
-            f"outlying subjects down-weighted; heteroscedasticity-robust scores were then pooled "
-            f"over the windows."
+            f"As a stand-in for noise, the {network} test adjusted for each scan's roughness in "
+            f"the other bundles."
         )
-        if analysis.kind.has_direction:
-            yield (
-                "Diffusivity and planarity were measured along both the template's and the "
-                "subject's axes, and each window counted by the weaker of the two scores."
-            )
+    if options["test"] != "dcnn":
+        yield from _profile_test(analysis)
     if options["test"] == "joint":
         share = analysis.record["dcnn_share"]
+        how = "smallest weighted p" if analysis.overall.empty else "weighted harmonic mean p"
         yield (
-            f"The two tests were joined by their smallest weighted p over the same permutations "
+            f"The two tests were joined by their {how} over the same permutations "
             f"(weights {number(share)} for the {network} and {number(1 - share)} for the profile)."
+        )
+
+
+def _profile_test(analysis: Analysis) -> Iterator[str]:
+    changes = series(
+        dict.fromkeys([*(m.name for m in analysis.scalars), *analysis.kind.changes_in_words])
+    )
+    if analysis.overall.empty:  # These results are of release 0.1.
+        yield (
+            "For the profile test, deviations from the template were averaged over windows of "
+            "several widths, with and without whitening along the bundle and with outlying "
+            "subjects down-weighted; heteroscedasticity-robust scores were then pooled over the "
+            "windows."
+        )
+    else:
+        yield (
+            f"For the profile test, standardised deviations from the template in {changes} were "
+            f"averaged over wide windows (for broad changes, after winsorising) and over narrow "
+            f"ones (for focal changes, after whitening along the bundle). "
+            f"Heteroscedasticity-robust "
+            f"likelihood ratios were averaged over windows and measures, and the parts joined by "
+            f"their weighted harmonic mean p (Wilson, 2019). Where a smaller group was the more "
+            f"variable, it was weighted by its inverse variance before permuting."
+        )
+    if analysis.kind.has_direction:
+        yield (
+            "Diffusivity and planarity were measured along both the template's and the "
+            "subject's axes, and each window counted by the weaker of the two scores."
         )
 
 
@@ -181,6 +206,13 @@ def _inference(analysis: Analysis) -> Iterator[str]:
         f"Single nodes were tested by a score statistic, corrected by its maximum over all "
         f"{len(analysis.nodes)} nodes."
     )
+    if len(analysis.scalars) > 1 and len(analysis.measures):
+        yield "Each measure was also tested alone, and corrected over bundles and measures."
+    if len(tested) > 1 and len(analysis.overall):
+        yield (
+            "All bundles were also tested together, by each subject's mean over them and by "
+            "Fisher's sum of their log p."
+        )
     yield "Effect sizes have 95% intervals that allow for unequal variances, and are not corrected."
 
 

@@ -61,6 +61,7 @@ def render(analysis: Analysis, close_ups: Sequence[str] = ()) -> tuple[str, list
             not_shown=[name for name in analysis.findings if name not in chosen],
             pvalues=tables.pvalue_table(analysis),
             effects=tables.effect_table(analysis),
+            measures=tables.measure_table(analysis),
             counts=tables.count_table(analysis),
             absences=tables.absence_table(analysis),
             flags=tables.flag_table(analysis),

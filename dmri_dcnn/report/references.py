@@ -30,6 +30,8 @@ REFERENCES = {
     "Brain Mapp 24(2):144-155. doi:10.1002/hbm.20076",
     "Westfall and Young, 1993": "Westfall PH, Young SS (1993). Resampling-Based Multiple Testing: "
     "Examples and Methods for p-Value Adjustment. New York: Wiley.",
+    "Wilson, 2019": "Wilson DJ (2019). The harmonic mean p-value for combining dependent tests. "
+    "Proc Natl Acad Sci USA 116(4):1195-1200. doi:10.1073/pnas.1814092116",
     "Yendiki et al., 2011": "Yendiki A, Panneck P, Srinivasan P, et al. (2011). Automated "
     "probabilistic reconstruction of white-matter pathways in health and disease using an atlas of "
     "the underlying anatomy. Front Neuroinform 5:23. doi:10.3389/fninf.2011.00023",

@@ -40,10 +40,12 @@ def _by_p(analysis: Analysis) -> list[pd.Series]:
 
 
 def pvalue_table(analysis: Analysis) -> Table:
+    tested = analysis.tested.dropna(axis=1, how="all")
     parts = [
-        part for part in ("p_dcnn", "p_profile", "p_fa") if analysis.tested[part].notna().any()
+        part for part in ("p_dcnn", "p_dcnn_unadjusted", "p_profile", "p_fa") if part in tested
     ]
-    header = ["Bundle", "n", "p", "p_fwe", "q", *parts, "Range of p"]
+    ranged = "p_fwe" if "p_fwe_low" in tested else "p"
+    header = ["Bundle", "n", "p", "p_fwe", "q", *parts, f"Range of {ranged}"]
     rows, marked = [], []
     for row in _by_p(analysis):
         cells = [row["bundle"], _sizes(analysis, row)]
@@ -54,8 +56,8 @@ def pvalue_table(analysis: Analysis) -> Table:
         if row["p_fwe"] <= ALPHA:
             cells[3] += " *"
             marked.append(len(rows))
-        error = f"{number(row['p_low'], 2)} to {number(row['p_high'], 2)}"
-        rows.append([*cells, "exact" if row["exact"] == "yes" else error])
+        low, high = row[f"{ranged}_low"], row[f"{ranged}_high"]
+        rows.append([*cells, "exact" if low == high else f"{number(low, 2)} to {number(high, 2)}"])
     return Table(header, rows, marked)
 
 
@@ -83,6 +85,22 @@ def effect_table(analysis: Analysis) -> Table:
     header = ["Bundle", effect, "d", "Leading change", "Significant nodes", "Nodes run"]
     shown = None if any(map(analysis.ends, analysis.tested.index)) else -1
     return Table(header[:shown], [row[:shown] for row in rows], marked)
+
+
+def measure_table(analysis: Analysis) -> Table:
+    """Tabulate each measure's d in each bundle, with its p over all bundles and measures."""
+    rows: list[list[str]] = []
+    if len(analysis.scalars) > 1 and len(analysis.measures):
+        p_fwe = analysis.measures.set_index(["bundle", "measure"])["p_fwe"]
+        for row in (row for row in _by_p(analysis) if not np.isnan(row["p"])):
+            cells = ((m.column, p_fwe[row["bundle"], m.column]) for m in analysis.scalars)
+            texts = (
+                _effect(analysis, row, f"{name}_d", 1)
+                + f"\np_fwe {number(p)}{' *' * int(p <= ALPHA)}"
+                for name, p in cells
+            )
+            rows.append([row["bundle"], *texts])
+    return Table(["Bundle", *(measure.name for measure in analysis.scalars)], rows)
 
 
 def _group_of(analysis: Analysis, rows: pd.DataFrame) -> pd.Series:

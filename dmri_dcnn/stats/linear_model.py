@@ -11,6 +11,8 @@ Array = NDArray[np.floating]
 
 _PRIOR_DEGREES = 4
 """Weight, in subjects, of the pooled variance against a group's own."""
+_SMALL, _WIDER, _WIDEST = 0.8, 1.1, 10
+"""A group is weighted down if it has at most this share of the largest's size, and is this wide."""
 
 
 def _unit_columns(columns: Array) -> Array:
@@ -84,6 +86,8 @@ class LinearModel:
     within_person
         Each block is one person. Visits need not be equally alike, so they are not shuffled: a
         permutation reverses the person's whole predictor or keeps it. For a pair that is a swap.
+    weights : shape (units,)
+        Each unit's row is multiplied by its weight, as in weighted least squares.
     """
 
     averaging: sparse.coo_array
@@ -92,6 +96,7 @@ class LinearModel:
     covariates: Array
     technical: Array
     within_person: bool = False
+    weights: Array | float = 1.0
 
     def average(self, values: Array) -> Array:
         """Average values per scan (scans, ...) into values per unit (units, ...)."""
@@ -103,7 +108,7 @@ class LinearModel:
     @cached_property
     def as_named(self) -> "LinearModel":
         """Return the model without its technical covariates."""
-        return replace(self, technical=self.technical[:, :0])
+        return replace(self, technical=self.technical[:, :0]) if self.technical.size else self
 
     @cached_property
     def adjusted(self) -> Array:
@@ -113,7 +118,33 @@ class LinearModel:
     @cached_property
     def nuisance(self) -> sparse.csr_array:
         """Return an orthonormal basis of everything that is adjusted for."""
-        return extend_basis(block_basis(self.blocks), self.adjusted)
+        return extend_basis(block_basis(self.blocks, self.weights), self._weighted(self.adjusted))
+
+    def _weighted(self, values: Array) -> Array:
+        return (self.weights * values.T).T
+
+    def residuals(self, values: Array) -> Array:
+        """Return weighted values (units, ...) less what the nuisance explains."""
+        return residualize(self.nuisance, self._weighted(values))
+
+    def weighted_for(self, values: Array) -> "LinearModel":
+        """Return the model in which small groups are no wider than the largest, in these values.
+
+        Permuting would deal a small, wide group the narrow values of the others, and its mean would
+        then seem surer than it is. With its rows scaled down, all are exchangeable again. Other
+        designs need no weights, and keep their exact test.
+        """
+        sizes = self.predictor.sum(0)
+        if self.within_person or self.predictor.min() < 0 or sizes.min() > _SMALL * sizes.max():
+            return self
+        full = extend_basis(self.nuisance, self.predictor[:, 1:])
+        squares = np.square(residualize(full, values)).reshape(len(values), -1).sum(1)
+        degrees = np.maximum((1 - full.power(2).sum(1)) @ self.predictor, 1e-9)
+        spreads = np.sqrt(squares @ self.predictor / degrees)
+        ratios = spreads / (spreads[sizes.argmax()] + 1e-100)
+        wide = (ratios > _WIDER) & (sizes <= _SMALL * sizes.max())
+        scales = np.where(wide, np.minimum(ratios, _WIDEST), 1)
+        return replace(self, weights=1 / (self.predictor @ scales)) if wide.any() else self
 
     @cached_property
     def residual_scale(self) -> Array:
@@ -139,13 +170,13 @@ class LinearModel:
     @property
     def information_kept(self) -> float:
         """Return the share of the predictor's variance that the technical covariates leave."""
-        kept = residualize(self.nuisance, self.predictor)
+        kept = self.residuals(self.predictor)
         return float(np.square(kept).sum() / np.square(self.exchangeable).sum())
 
     @cached_property
     def exchangeable(self) -> Array:
         """Return the rows that are permuted: the predictor less what the covariates explain."""
-        return residualize(self.as_named.nuisance, self.predictor)
+        return self.as_named.residuals(self.predictor)
 
     @cached_property
     def shares(self) -> Array:

@@ -1,35 +1,31 @@
-"""The profile test: is the mean deviation from the template different anywhere along a bundle?
+"""The profile test: does the mean deviation from the template differ anywhere along a bundle?
 
-Everything before `ProfileTest.statistic` is blind to labels.
+It looks for a broad change in plain means over wide windows, and for a focal one in narrow windows
+that are whitened along the bundle. Each is a likelihood ratio, averaged over the windows.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
 from scipy.special import chdtrc
 
-from dmri_dcnn.stats.linear_model import (
-    Array,
-    LinearModel,
-    Responses,
-    block_basis,
-    extend_basis,
-    residualize,
-)
+from dmri_dcnn.stats.linear_model import Array, LinearModel, Responses, residualize
 
-_WIDTHS = (0.02, 0.04, 0.08, 0.16, 0.32)
-"""Standard deviations of the Gaussian windows, in bundle lengths; one more covers it evenly."""
-_PLAIN_SHARE = 0.25
-"""Prior weight of the plain window means, against those whitened along the bundle."""
-_TAPER = 0.2
-_RIDGE = 0.5
+_BROAD = {np.inf: 1.5, 0.32: 1, 0.16: 1, 0.08: 1}
+_FOCAL = {0.16: 1, 0.08: 1, 0.04: 1, 0.02: 1}
+"""The priors of Gaussian windows, by their standard deviation in bundle lengths."""
+BROAD_SHRINKAGE, _FOCAL_SHRINKAGE = 0.4, 0.9
+"""g / (1 + g) of Zellner's prior. A low value rewards agreement among windows and measures."""
+_LARGEST_DEVIATION = 1.5
+"""In a broad window, a node lies at most this many deviations from the subject's mean."""
+_TAPER, _RIDGE = 0.2, 0.5
 
 
 @dataclass(frozen=True)
 class ChangeKind:
-    """One kind of change to scan for.
+    """One kind of change to look for.
 
     Attributes
     ----------
@@ -37,104 +33,88 @@ class ChangeKind:
         Ways of measuring the change. A window counts by the view that shows it least.
     weight
         Its share of the profile test.
-    axes
-        Named directions to test one by one. Without them, components are tested together.
+    measures
+        The name and prior of each component, if they are scalar measures to be tested one by one.
+        Otherwise the components are one vector.
     rank
-        Test only this many leading principal components of each window.
+        Test only this many leading principal components of the vector in each window.
     """
 
     name: str
     views: list[Array]
     weight: float
-    axes: Mapping[str, tuple[float, ...]] | None = None
+    measures: Mapping[str, float] | None = None
     rank: int | None = None
 
     def averaged(self, model: LinearModel) -> "ChangeKind":
-        """Return the same change with values per unit in place of values per scan."""
+        """Return the kind with values per unit in place of values per scan."""
         return replace(self, views=[model.average(view) for view in self.views])
 
 
-def _windows(nodes: int) -> tuple[Array, Array, Array]:
-    """Return windows (count, nodes), their prior weights and centres (NaN for the even one)."""
-    along = np.linspace(0, 1, nodes)
-    windows, priors, centres = [np.ones((1, nodes))], [np.ones(1)], [np.array([np.nan])]
-    for width in _WIDTHS:
+def focal_share(units: int) -> float:
+    """Return the focal windows' share of a test. A small sample can only show a broad change."""
+    return 0.25 * units**2 / (units**2 + 45**2)
+
+
+@cache
+def _windows(nodes: int, focal: bool) -> tuple[Array, Array, Array]:
+    """Return windows (count, nodes), their log priors, and their centres (NaN for the even one)."""
+    along, windows, priors, centres = np.linspace(0, 1, nodes), [], [], []
+    for width, prior in (_FOCAL if focal else _BROAD).items():
         middles = np.linspace(0, 1, min(int(1 / width) + 1, nodes))
         windows.append(np.exp(-0.5 * ((along - middles[:, None]) / width) ** 2))
-        priors.append(np.full(len(middles), len(middles) ** -0.5))
-        centres.append(middles * (nodes - 1))
-    return np.vstack(windows), np.concatenate(priors), np.concatenate(centres)
+        priors += [prior / len(middles)] * len(middles)
+        centres += [*middles * (nodes - 1)] if len(middles) > 1 else [np.nan]
+    return np.vstack(windows), np.log(priors) - np.log(sum(priors)), np.array(centres)
 
 
-def _equalise_subjects(values: Array, model: LinearModel) -> Array:
-    """Scale residuals to one size per subject, so that outliers and wide groups weigh less."""
-    residuals = values.reshape(len(values), -1)
-    for _ in range(3):
-        sizes = np.sqrt(np.square(residuals).mean(1) / model.residual_scale)
-        weights = 1 / np.maximum(sizes, 0.5 * sizes.mean())[:, None]
-        roots = np.sqrt(weights)
-        basis = extend_basis(block_basis(model.blocks, roots[:, 0]), roots * model.adjusted)
-        residuals = residualize(basis, roots * residuals) / roots
-    residuals *= weights
-    return residuals.reshape(values.shape) / residuals.std()
+def _at_unit_variance(values: Array) -> Array:
+    """Scale values (units, measures, nodes, components) at each node, unless they hardly vary."""
+    spread = np.sqrt(np.square(values).mean((0, 3), keepdims=True))
+    return values / (spread + 1e-6 * spread.mean(2, keepdims=True) + 1e-100)
 
 
-def _whiten_along(values: Array) -> Array:
-    """Multiply (rows, nodes, components) by the inverse of a shrunken covariance.
+def _winsorised(values: Array) -> Array:
+    """Limit each node's distance from the subject's mean, so that a stray node weighs less."""
+    level = values.mean(2, keepdims=True)
+    distance = np.sqrt(np.square(values - level).mean(3, keepdims=True))
+    return level + (values - level) / np.maximum(distance / _LARGEST_DEVIATION, 1)
+
+
+def _whitened(values: Array) -> Array:
+    """Multiply each measure's profiles by the inverse of their shrunken covariance.
 
     Half is the sample covariance, tapered with distance, and half its stationary average. A
     window then takes its flanks as a reference, which is what brings out focal changes.
     """
-    rows, nodes, components = values.shape
-    flat = values.reshape(rows, -1)
-    sample = (flat.T @ flat / rows).reshape(nodes, components, nodes, components).swapaxes(1, 2)
-    lag = np.arange(nodes) - np.arange(nodes)[:, None]
-    by_lag = np.array([sample.trace(offset) for offset in range(1 - nodes, nodes)]) / nodes
-    taper = np.exp(-0.5 * (lag / (_TAPER * nodes)) ** 2)[..., None, None]
-    covariance = ((taper * sample + by_lag[lag + nodes - 1]) / 2).swapaxes(1, 2)
-    covariance = covariance.reshape(flat.shape[1], -1) + _RIDGE * np.eye(flat.shape[1])
-    return np.linalg.solve(covariance, flat.T).T.reshape(values.shape)
+    units, measures, nodes, components = values.shape
+    profiles = values.transpose(1, 2, 0, 3).reshape(measures, nodes, -1)
+    sample = profiles @ profiles.mT / profiles.shape[2]
+    lag = np.abs(np.arange(nodes) - np.arange(nodes)[:, None])
+    by_lag = np.array([np.bincount(lag.ravel(), part.ravel()) for part in sample]) / (2 * nodes)
+    by_lag[:, 0] *= 2
+    covariance = (np.exp(-0.5 * (lag / (_TAPER * nodes)) ** 2) * sample + by_lag[:, lag]) / 2
+    solved = np.linalg.solve(covariance + _RIDGE * np.eye(nodes), profiles)
+    return solved.reshape(measures, nodes, units, components).transpose(2, 0, 1, 3)
 
 
-def _principal_axes(means: Array) -> tuple[Array, Array]:
-    """Return principal variances and axes of means (units, windows, components).
-
-    The variances are slightly shrunken, and the largest comes first.
-    """
-    variances, axes = np.linalg.eigh(means.transpose(1, 2, 0) @ means.transpose(1, 0, 2))
+def _as_tests(means: Array, rank: int | None) -> Array:
+    """Turn (units, measures, windows, components) into tests of uncorrelated components."""
+    means = means.reshape(len(means), -1, means.shape[-1]).swapaxes(0, 1)
+    variances, axes = np.linalg.eigh(means.mT @ means)
     variances = variances + 0.05 * variances.mean(1, keepdims=True) + 1e-12 * variances.max()
-    return variances[:, ::-1], axes[..., ::-1]
+    return (means @ (axes / np.sqrt(variances)[:, None])[..., ::-1][..., :rank]).swapaxes(0, 1)
 
 
-def _standardise(means: Array, rank: int | None) -> Array:
-    """Return each window's leading principal components, at equal variance."""
-    variances, axes = _principal_axes(means)
-    return (means.swapaxes(0, 1) @ (axes / np.sqrt(variances)[:, None])[..., :rank]).swapaxes(0, 1)
-
-
-def _deviance(scores: Array, units: int, components: int) -> Array:
+def deviance(scores: Array, units: int, components: int = 1) -> Array:
     """Stretch scores, which level off at the number of units, to a chi-squared scale."""
     return -units * components * np.log1p(-np.minimum(scores / units, 1 - 1e-6))
 
 
-def _window_means(residuals: Array, windows: Array, kind: ChangeKind, model: LinearModel) -> Array:
-    """Return the plain and then the whitened means, shape (units, tests, components)."""
-    units, nodes, components = residuals.shape
-    if kind.axes is None:
-        values = _equalise_subjects(residuals, model)
-        separate = values.swapaxes(1, 2).reshape(-1, nodes, 1)
-        whitened = _whiten_along(separate).reshape(-1, components, nodes).swapaxes(1, 2)
-        return _standardise(np.hstack([windows @ values, windows @ whitened]), kind.rank)
-    spread = residuals.std((0, 1)) + 1e-6 * residuals.std()
-    values = _equalise_subjects(residuals / spread, model)
-    plain = windows @ values
-    variances, axes = _principal_axes(plain)
-    plain = np.einsum("uwi,wij->uwj", plain, (axes / variances[:, None]) @ axes.mT)
-    # The best test of a change along an axis weighs it by the inverse covariance.
-    directions = np.array(list(kind.axes.values())) / spread
-    means = np.hstack([plain, windows @ _whiten_along(values)]) @ directions.T
-    means = means.reshape(units, -1, 1)
-    return means / (means.std(0) + 1e-100)
+def log_sum_exp(values: Array) -> Array:
+    """Return the log of the sum of exponentials over the last axis. SciPy's is far slower."""
+    largest = values.max(-1)
+    return largest + np.log(np.exp(values - largest[..., None]).sum(-1))
 
 
 def _weakest(views: list[Responses], contrasts: Array) -> Array:
@@ -142,54 +122,81 @@ def _weakest(views: list[Responses], contrasts: Array) -> Array:
 
 
 class ProfileTest:
-    """A test of one kind of change, over windows of every width and position."""
+    """Broad and focal windows over one kind of change.
+
+    Attributes
+    ----------
+    model
+        The model whose contrasts the methods take. It is weighted if a small group is the wider.
+    names
+        The measures that vary; or for a vector, the kind's name.
+    levels : shape (units, measures)
+        Each unit's standardised mean along the bundle, for scalar measures.
+    """
 
     def __init__(self, kind: ChangeKind, model: LinearModel) -> None:
-        self.kind = kind
-        first, *others = (residualize(model.nuisance, view) for view in kind.views)
+        self.kind, measures = kind, kind.measures or {kind.name: 1}
+        stacked = [v.mT[..., None] if kind.measures else v[:, None] for v in kind.views]
+        residuals = residualize(model.nuisance, stacked[0])
+        sizes = np.abs(stacked[0]).max((0, 2, 3)) if kind.measures else 1
+        varies = residuals.std((0, 2, 3)) > 1e-7 * sizes
+        self.names = [name for name, kept in zip(measures, varies, strict=True) if kept]
+        if not self.names:
+            return
+        self.priors = np.array([*measures.values()], float)[varies]
+        standardised = _at_unit_variance(residuals[:, varies])
+        self.levels = _winsorised(standardised).mean(2)[..., 0]
+        self.model = model = model.weighted_for(standardised)
+        first, *others = (_at_unit_variance(model.residuals(view[:, varies])) for view in stacked)
         views = [first, *(view for view in others if not np.allclose(view, first))]
-        self._units, nodes, _ = first.shape
-        windows, priors, centres = _windows(nodes)
-        self._nodes = [model.responses(_standardise(view, kind.rank)) for view in views]
-        self._windows = [
-            model.responses(_window_means(view, windows, kind, model)) for view in views
+        self._units, _, nodes, _ = first.shape
+        self._windows = [_windows(nodes, focal) for focal in (False, True)]
+        self._at_nodes = [model.responses(_as_tests(view, kind.rank)) for view in views]
+        self._means = [
+            [model.responses(_as_tests(windows @ prepare(view), kind.rank)) for view in views]
+            for (windows, _, _), prepare in zip(
+                self._windows, (_winsorised, _whitened), strict=True
+            )
         ]
-        self._names = list(kind.axes or [kind.name])
-        priors = np.outer([_PLAIN_SHARE, 1 - _PLAIN_SHARE], priors)
-        self._log_priors = np.log(priors / priors.sum()).repeat(len(self._names))
-        self._centres = np.tile(centres, 2).repeat(len(self._names))
+        self._components = len(self._at_nodes[0].residuals)
 
-    def _evidence(self, contrasts: Array) -> Array:
-        components = len(self._windows[0].residuals)
-        return _deviance(_weakest(self._windows, contrasts), self._units, components) / 2
+    def _deviances(self, contrasts: Array, focal: int) -> Array:
+        scores = _weakest(self._means[focal], contrasts).reshape(
+            len(contrasts), len(self.names), -1
+        )
+        return deviance(scores, self._units, self._components)
 
-    def statistic(self, contrasts: Array) -> Array:
-        """Return the log of the likelihood ratio averaged over windows, for each permutation.
+    def evidence(self, contrasts: Array) -> Array:
+        """Return the log likelihood ratios (permutations, broad and focal, measures)."""
+        parts = [
+            log_sum_exp(
+                (BROAD_SHRINKAGE, _FOCAL_SHRINKAGE)[focal] / 2 * self._deviances(contrasts, focal)
+                + log_priors
+            )
+            for focal, (_, log_priors, _) in enumerate(self._windows)
+        ]
+        return np.stack(parts, axis=1)
 
-        Parameters
-        ----------
-        contrasts : shape (permutations, columns, units)
-            As `LinearModel.contrasts` returns them.
-        """
-        evidence = self._evidence(contrasts) + self._log_priors
-        largest = evidence.max(1)
-        return largest + np.log(np.exp(evidence - largest[:, None]).sum(1))
+    def pooled(self, evidence: Array) -> Array:
+        """Average `evidence` over the measures, which gives (permutations, broad and focal)."""
+        return log_sum_exp(evidence + np.log(self.priors))
 
     def best_window(self, observed: Array) -> tuple[str, float]:
-        """Return the best-fitting change's name and central node (NaN if it is everywhere)."""
-        best = self._evidence(observed)[0].argmax()
-        return self._names[best % len(self._names)], self._centres[best]
+        """Return the best-fitting change's name, and its central node (NaN if it is everywhere)."""
+        deviances = np.hstack([self._deviances(observed, focal)[0] for focal in (0, 1)])
+        measure, window = np.unravel_index(deviances.argmax(), deviances.shape)
+        return self.names[measure], np.concatenate([part[2] for part in self._windows])[window]
 
     def _nominal_neg_log_p(self, scores: Array, contrasts: Array) -> Array:
         """Return -log of a nominal p, which puts all kinds and bundles on one scale."""
-        components = len(self._nodes[0].residuals)
-        degrees = components * (contrasts.shape[1] - 1)
-        return -np.log(chdtrc(degrees, _deviance(scores, self._units, components)) + 1e-300)
+        degrees = self._components * (contrasts.shape[1] - 1)
+        return -np.log(chdtrc(degrees, deviance(scores, self._units, self._components)) + 1e-300)
 
     def at_nodes(self, observed: Array) -> Array:
         """Return each node's statistic, from that node's data alone."""
-        return self._nominal_neg_log_p(_weakest(self._nodes, observed)[0], observed)
+        scores = _weakest(self._at_nodes, observed).reshape(len(self.names), -1)
+        return self._nominal_neg_log_p(scores.max(0), observed)
 
     def largest_at_nodes(self, contrasts: Array) -> Array:
         """Return the largest of `at_nodes`, for each permutation."""
-        return self._nominal_neg_log_p(_weakest(self._nodes, contrasts).max(1), contrasts)
+        return self._nominal_neg_log_p(_weakest(self._at_nodes, contrasts).max(1), contrasts)

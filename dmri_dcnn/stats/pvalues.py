@@ -1,6 +1,6 @@
 """P-values from statistics whose first entry is the observed one and the rest permuted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.special import betaincinv
@@ -42,20 +42,27 @@ def neg_log_p(statistics: Array) -> Array:
     return result
 
 
-def combine(parts: Sequence[Array], weights: Sequence[float]) -> Array:
-    """Return the smallest weighted p over parts that share their permutations, as -log.
+def harmonic_mean(evidence: Sequence[Array], weights: Iterable[float]) -> Array:
+    """Return -log of the weighted harmonic mean of p-values (Wilson 2019), for each permutation.
 
     Parameters
     ----------
-    parts : each of the shape (permutations,)
-        Statistics, the observed one first.
+    evidence : each of the shape (permutations,)
+        -log p of parts that share their permutations, as `neg_log_p` gives it.
     weights
         One for each part; only their ratios count.
     """
-    if len(parts) == 1:
-        return parts[0]
-    shares = np.log(np.divide(weights, sum(weights)))
-    return np.max([neg_log_p(part) + share for part, share in zip(parts, shares, strict=True)], 0)
+    shares = np.fromiter(weights, float)
+    return np.logaddexp.reduce(np.log(shares / shares.sum())[:, None] + evidence)
+
+
+def _step_down(evidence: Array, observed: Array) -> Array:
+    weakest_first = np.argsort(observed, kind="stable")
+    largest = np.maximum.accumulate(evidence[weakest_first])
+    reached = largest[:, 1:] >= observed[weakest_first, None] - _TIE * (1 + np.abs(largest[:, :1]))
+    corrected, raw = np.empty(len(observed)), (1 + reached.sum(1)) / evidence.shape[1]
+    corrected[weakest_first] = np.maximum.accumulate(raw[::-1])[::-1]
+    return corrected
 
 
 def westfall_young(family: Sequence[Array]) -> Array:
@@ -71,11 +78,24 @@ def westfall_young(family: Sequence[Array]) -> Array:
     shape (tests,)
     """
     evidence = np.array([neg_log_p(statistics) for statistics in family])
-    weakest_first = np.argsort(evidence[:, 0], kind="stable")
-    raw = np.array([p_value(row) for row in np.maximum.accumulate(evidence[weakest_first])])
-    corrected = np.empty(len(family))
-    corrected[weakest_first] = np.maximum.accumulate(raw[::-1])[::-1]
-    return corrected
+    return _step_down(evidence, evidence[:, 0])
+
+
+def westfall_young_interval(family: Sequence[Array]) -> Array:
+    """Return 95% Monte Carlo intervals (tests, 2) for `westfall_young`.
+
+    A corrected p errs more than a count would, as the test's own p is uncertain too and the
+    correction multiplies that. So the interval of the count is widened to take in the corrected
+    ends of the uncorrected p's interval.
+    """
+    evidence, draws = np.array([neg_log_p(row) for row in family]), len(family[0]) - 1
+    uncorrected = np.array([monte_carlo_interval(p_value(row), draws) for row in family])
+    low, high = (_step_down(evidence, -np.log(end + 1e-300)) for end in uncorrected.T)
+    counted = np.array(
+        [monte_carlo_interval(p, draws) for p in _step_down(evidence, evidence[:, 0])]
+    )
+    low = np.minimum(low - 1 / (draws + 1), counted[:, 0])
+    return np.column_stack([low, np.maximum(high, counted[:, 1])])
 
 
 def benjamini_hochberg(p_values: Array) -> Array:

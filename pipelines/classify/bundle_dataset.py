@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from dmri_dcnn.io.store.groups import Arrays
 from dmri_dcnn.io.store.sequences import FRAME
 from dmri_dcnn.io.store.sidecars import key_of
 from dmri_dcnn.kinds import KINDS
+from dmri_dcnn.measures import OF_TENSOR, TENSOR, measure_name
 from dmri_dcnn.pipelines.classify.dataset import Dataset, Preprocessing
 from dmri_dcnn.pipelines.sequences.current import Sequences, current_sequences
 from dmri_dcnn.pipelines.study.workspace import Workspace
@@ -53,15 +55,25 @@ class BundleDataset(Dataset):
         return as_examples(Embedding(*learned).examples(self.sequences, scans), labels, settings)
 
 
+def _as_one_kind(measures: Sequence[str]) -> list[str]:
+    """Return the measures for one network. Beside others, a tensor is read as its scalars."""
+    names = list(map(measure_name, measures))
+    if TENSOR in names and {*names} - {TENSOR, *OF_TENSOR}:
+        return [*OF_TENSOR, *(name for name in names if name != TENSOR)]
+    return names
+
+
 def open_bundles(study: Workspace, settings: TrainSettings) -> BundleDataset:
     """Bring the earlier stages up to date, and return the chosen bundles."""
     lines = {}
     with study.working_on(settings.data):
-        sequences = current_sequences(study, settings.data, from_scratch=True).only(
-            settings.bundles
-        )
+        sequences = current_sequences(
+            study, settings.data, _as_one_kind(settings.measures), from_scratch=True
+        ).only(settings.bundles)
         if sequences.record["quality"]:
-            with open_arrays(study.folder / "sequences" / settings.data / FRAME) as stored:
+            with open_arrays(
+                Path(sequences.inputs["sequences"]["path"]).with_name(FRAME)
+            ) as stored:
                 lines = {LINE + name: stored.get_tensor(name) for name in sequences.record["nodes"]}
     scans = {name: sequences.scans(name) for name in sequences.members}
     known = sequences.cohort, set().union(*scans.values()), sequences.failures
@@ -70,11 +82,13 @@ def open_bundles(study: Workspace, settings: TrainSettings) -> BundleDataset:
 
 
 def scalar_profiles(sequences: Sequences, scans: Sequence[str]) -> Array:
-    """Return FA and any MD at every node, one row per scan, with NaN for missing bundles."""
+    """Return the scalar measures and a tensor's MD, a row per scan, NaN for missing bundles."""
     tables = []
     for bundle in sequences:
         md = KINDS[bundle.kind].columns(bundle.points).get("md")
-        values = np.hstack([profile for profile in (bundle.fa, md) if profile is not None])
+        values = np.hstack(
+            [profile for profile in (*bundle.measures.values(), md) if profile is not None]
+        )
         tables.append(pd.DataFrame(values, bundle.scans).reindex(scans))
     return np.hstack(tables)
 

@@ -92,7 +92,7 @@ def baseline_predictions(
     guesses = {}
     if isinstance(dataset, BundleDataset):
         sequences = dataset.sequences
-        if next(iter(sequences)).fa is None:
+        if not next(iter(sequences)).measures:
             log.info("The logistic baseline needs FA and MD, and so the tensor stages.")
             sequences = current_sequences(study, "tensor", from_scratch=True).only(
                 [*sequences.members]

@@ -16,6 +16,7 @@ from dmri_dcnn.inference.embedding import Embedding
 from dmri_dcnn.io.store.footprints import read_centres
 from dmri_dcnn.io.store.sidecars import Json, key_of
 from dmri_dcnn.kinds import kind_of
+from dmri_dcnn.kinds.scalar import Scalars
 from dmri_dcnn.listing import listing, log_failures
 from dmri_dcnn.pipelines.classify.bundle_dataset import LINE
 from dmri_dcnn.pipelines.execution.workers import one_thread_each
@@ -39,6 +40,11 @@ class NewBundles:
     failures: dict[str, str]
 
 
+def _measures(embedding: Embedding) -> list[str]:
+    """Return the scalars that a model reads, or none for the input's own tensors or ODFs."""
+    return embedding.kind.names if isinstance(embedding.kind, Scalars) else []
+
+
 def _shared_bundles(embedding: Embedding, present: Collection[str]) -> list[str]:
     names = [name for name in embedding.bundles if name in present]
     if not names:
@@ -56,7 +62,7 @@ def _turned(bundle: BundleSequences, count: int) -> BundleSequences:
 
 
 def _from_tables(study: Workspace, embedding: Embedding) -> NewBundles:
-    sequences = current_sequences(study, "tensor")
+    sequences = current_sequences(study, "tensor", _measures(embedding))
     sequences = sequences.only(_shared_bundles(embedding, sequences.members))
     expected, counts = embedding.description["contents"], sequences.record["table_nodes"]
     for bundle in sequences:
@@ -109,7 +115,12 @@ def _without_gaps(bundles: Iterable[BundleSequences]) -> Iterator[BundleSequence
         measured = bundle.finite
         for kept in np.unique(measured, axis=0):
             part = bundle.select(np.flatnonzero((measured == kept).all(1)))
-            yield replace(part, nodes=part.nodes[kept], points=part.points[:, kept], fa=None)
+            yield replace(
+                part,
+                nodes=part.nodes[kept],
+                points=part.points[:, kept],
+                measures={name: x[:, kept] for name, x in part.measures.items()},
+            )
 
 
 def _from_scans(study: Workspace, data: str, embedding: Embedding) -> NewBundles:
@@ -132,10 +143,10 @@ def _from_scans(study: Workspace, data: str, embedding: Embedding) -> NewBundles
                 centres[scan] = {name: line for name, line in scan_lines.items() if name in lines}
         nodes = {name: frame["nodes"][name] for name in names}
         stage = f"predictions/{key_of(data, nodes, lines[names[0]].tolist())[:12]}"
-        sampler = Sampler(study, data, stage, nodes)
-        sampled = sampler.run(align(centres, lines)[0]) if centres else {}
+        sampler = Sampler(study, data, cohort.measures(data, _measures(embedding)), stage, nodes)
+        sampler.run(align(centres, lines)[0] if centres else {})
         scans = [scan.id for scan in cohort.scans]
-        bundles = _without_gaps(sampler.read(name, sampled) for name in names)
+        bundles = _without_gaps(sampler.read(name) for name in names)
         return NewBundles(scans, embedding.examples(bundles, scans), failures | traced.failures)
 
 

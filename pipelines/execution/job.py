@@ -29,7 +29,7 @@ REVISIONS = {
     "footprints": 1,
     "samples": 1,
     "sequences": 1,
-    "test": 1,
+    "test": 2,
     "signals": 1,
     "harmonization": 1,
     "training": 1,

@@ -20,17 +20,19 @@ from dmri_dcnn.pipelines.execution.job import RECORD, REVISIONS, Job
 from dmri_dcnn.pipelines.execution.workers import worker_count
 
 _STATISTICS = "statistics.safetensors"
+_ARRAYS = "nodes", "nulls", "measure_nulls", "levels"
 _UNITS = ("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1)
 
 log = logging.getLogger(__name__)
 
 
 class KeptRecord(Sidecar):
-    """A range's ``statistics``; a test's ``row`` and ``columns``; or why there is no test."""
+    """A range's ``statistics``; a test's cells and its arrays' names; or why there is no test."""
 
     statistics: NotRequired[list[float]]
     row: NotRequired[dict[str, Any]]
-    columns: NotRequired[list[str]]
+    measures: NotRequired[dict[str, dict[str, Any]]]
+    arrays: NotRequired[dict[str, list[str]]]
     note: NotRequired[str]
 
 
@@ -44,17 +46,18 @@ def _test(test: BundleTest, refitted: Sequence[Any], out: Path) -> KeptRecord:
         result = test.run(refitted)
     except UnusableBundleError as error:  # A fact about the data, and so a result to keep.
         return {"note": str(error)}
-    observed = {"nodes": result.at_nodes}
-    write_groups(out / _STATISTICS, {"nodes": result.nodes, "nulls": result.nulls, "at": observed})
-    return {"row": result.row, "columns": list(result.nodes)}
+    groups = {name: getattr(result, name) for name in _ARRAYS}
+    write_groups(out / _STATISTICS, groups)
+    order = {name: list(arrays) for name, arrays in groups.items()}
+    return {"row": result.row, "measures": result.measures, "arrays": order}
 
 
 def _read(job: Job[KeptRecord]) -> BundleResult:
     if "note" in (record := job.result()):
         raise UnusableBundleError(record["note"])
-    stored = read_groups(job.sidecar.with_name(_STATISTICS))
-    nodes = {column: stored["nodes"][column] for column in record["columns"]}
-    return BundleResult(record["row"], nodes, stored["nulls"], stored["at"]["nodes"])
+    stored, order = read_groups(job.sidecar.with_name(_STATISTICS)), record["arrays"]
+    arrays = ({key: stored[name][key] for key in order[name]} for name in _ARRAYS)
+    return BundleResult(record["row"], record["measures"], *arrays)
 
 
 def _announce_refits(test: BundleTest, due: Sequence[RefitRange], executor: Executor) -> None:
@@ -86,7 +89,12 @@ def run_as_jobs(
         design, settings, part = test.design, replace(test.settings, bundles=()), test.part
         used = replace(design, table=design.table[design.spec.columns], left_out={}, notes=[])
         # The last digits of the scans' measures can differ between the hosts that share a test.
-        subjects = used, part.scans, part.model.technical.astype(np.float32), test.enumerate_all
+        subjects = (
+            used,
+            part.scans,
+            test.smoothness.technical.astype(np.float32),
+            test.enumerate_all,
+        )
         key = key_of(name, subjects, settings, content, versions(), REVISIONS["test"])
         folder, options = root / f"{file_name(name, 60)}_{key}", asdict(settings) | {"test": key}
         jobs[name], ranges[name] = Job("test", folder / RECORD, options, {}, lambda _: {}), {}

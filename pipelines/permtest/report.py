@@ -24,15 +24,22 @@ from dmri_dcnn.stats.design import DesignSpec
 
 PAGE = "report.html"
 
+Update = Callable[[str, tuple[str, ...]], Sequences]
+"""Gives the study's current sequences, for the options --data and --measures."""
 
-def _what_changed(study: Study, results: Results, update: Callable[[str], Sequences]) -> str | None:
+
+def _data_of(record: Sidecar) -> tuple[str, tuple[str, ...]]:
+    return record["options"]["data"], tuple(record["options"].get("measures", ()))
+
+
+def _what_changed(study: Study, results: Results, update: Update) -> str | None:
     record, then = results.record, {k: f["sha256"] for k, f in results.record["inputs"].items()}
     # These come first because updating may have scans to fit.
     if fingerprint(study.participants)["sha256"] != then.get("participants"):
         return study.participants.name
     if selection(study) != record.get("selection"):
         return f"the choice of scans in {SETTINGS}"
-    sequences = update(record["options"]["data"])
+    sequences = update(*_data_of(record))
     now = sequences.inputs | sequences.cohort.tables
     same = then.items() <= {(role, file["sha256"]) for role, file in now.items()}
     # Only the key tells of the scans' measures, such as their motion.
@@ -76,14 +83,11 @@ def _write(
 def write_report(
     study: Study,
     folder: Path,
-    update: Callable[[str], Sequences],
+    update: Update,
     close_ups: Sequence[str] = (),
     force: bool = True,
 ) -> Path:
-    """Write the report, and return its path. That of results which are out of date moves aside.
-
-    ``update`` gives the study's current sequences, of ``tensor`` or ``odf``.
-    """
+    """Write the report, and return its path. That of results which are out of date moves aside."""
     with sole_writer(folder / RESULTS):
         try:
             results = read_results(folder)
@@ -98,9 +102,7 @@ def write_report(
         tested = list(results.nulls["joint"])
         for name in (name for name in close_ups if name not in tested):
             raise InputError(f"{folder} has no test of '{name}'. It has: {listing(tested, 80)}.")
-        write = partial(
-            _write, study, update(results.record["options"]["data"]), results, close_ups
-        )
+        write = partial(_write, study, update(*_data_of(results.record)), results, close_ups)
         content = (content_of(results.record),)
         Job("presentation", folder / REPORT, {}, {}, write, content).result(force)
     return folder / PAGE

@@ -7,14 +7,16 @@ from functools import partial
 from pathlib import Path
 
 from dmri_dcnn.errors import UnusableBundleError
-from dmri_dcnn.inference.bundle import DCNN_SHARE, BundleTest
+from dmri_dcnn.inference.bundle import BundleTest
 from dmri_dcnn.inference.family import Runner, run_family
-from dmri_dcnn.inference.nuisance import adjustment
+from dmri_dcnn.inference.nuisance import NOISE_NOTES, adjustment, noise_in_other_bundles
+from dmri_dcnn.inference.statistics import DCNN_SHARE
 from dmri_dcnn.io.store.ownership import require_ours
 from dmri_dcnn.io.store.results import (
     FILES,
     REPORT,
     RESULTS,
+    TABLES,
     Results,
     ResultsRecord,
     selection,
@@ -49,7 +51,7 @@ def analyse(
     if executor.slurm is None:  # The host that submits jobs need not have their GPU.
         settings = replace(settings, device=str(resolve_device(settings.device)))
         executor = replace(executor, jobs=workers_for(settings.device, executor.jobs))
-    sequences = sequences.only(settings.bundles)
+    every_bundle, sequences = sequences, sequences.only(settings.bundles)
     cohort, stages = sequences.cohort, sequences.record
     design = cohort.design(spec, skip=sequences.failures)
     for note in design.notes:
@@ -58,6 +60,11 @@ def analyse(
     technical, warnings = adjustment(design, stages["quality"], settings)
     if technical.shape[1]:
         log.info("Adjusting for each scan's %s.", ", ".join(technical))
+    noise = {}
+    measured = any(scan["snr"] for scan in stages["quality"].values())
+    if "noise" in settings.nuisance and settings.test != "profile" and not measured:
+        noise = noise_in_other_bundles(every_bundle, design.table.index)
+        log.info("%s", NOISE_NOTES[bool(noise)])
     for warning in warnings:
         log.warning("%s", warning)
 
@@ -67,7 +74,7 @@ def analyse(
     if keep_in:
         run = partial(run_as_jobs, executor, keep_in, sequences.content, force)
     scans = {name: sequences.scans(name) for name in sequences.members}
-    family = run_family(design, scans, sequences.load, settings, technical.to_numpy(), run)
+    family = run_family(design, scans, sequences.load, settings, technical.to_numpy(), noise, run)
 
     tested, smallest = list(family.nulls["joint"]), family.pvalues["p_min"].max()
     subjects = subjects_table(sequences, design, family.left_out)
@@ -85,6 +92,8 @@ def analyse(
         "scheme": "Dekker: the predictor's residuals are permuted, and the score is studentised",
         "scan_covariates": list(technical),
         "dcnn_share": DCNN_SHARE,
+        "measures": list(sequences.measures),
+        "noise_from_other_bundles": bool(noise),
         "failed_scans": sorted(sequences.failures),
         "sequences_key": stages.get("key", ""),
         "family": {
@@ -93,13 +102,14 @@ def analyse(
         },
         "first_and_last_node": {name: stages["ends"].get(name) for name in tested},
     }
-    return Results(family.pvalues, family.nodes, subjects, family.nulls, record)
+    tables = family.pvalues, family.nodes, subjects, family.measures, family.overall
+    return Results(*tables, family.nulls, record)
 
 
 def store(results: Results, inputs: Mapping[str, Fingerprint], out: Path) -> Results:
     """Write results to a folder. Other results there, and their report, move aside."""
     write, kept = partial(write_results, results), (out / REPORT, out / RESULTS)
-    content = results.record, results.pvalues, results.nodes, results.subjects
+    content = results.record, *(getattr(results, name) for name in TABLES)
     Job("test", out / RESULTS, results.record["options"], inputs, write, content, kept).result()
     log.info("Results are in %s.", out)
     return replace(results, folder=out)

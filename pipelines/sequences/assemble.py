@@ -1,7 +1,7 @@
 """Bring a study's fitted scans into one frame, and assemble each bundle's sequences."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -24,7 +24,9 @@ from dmri_dcnn.io.store.sequences import (
     write_sequences,
 )
 from dmri_dcnn.io.store.sidecars import content_of, key_of
+from dmri_dcnn.io.store.study import file_name
 from dmri_dcnn.listing import listing, log_failures
+from dmri_dcnn.measures import TENSOR
 from dmri_dcnn.pipelines.execution.job import RECORD, Job
 from dmri_dcnn.pipelines.sequences.fit import FitRecord
 from dmri_dcnn.pipelines.sequences.sample import Sampler
@@ -44,6 +46,7 @@ class _Assembly:
 
     study: Workspace
     data: str
+    measures: tuple[str, ...]
     fitted: dict[str, FitRecord]
     traced: dict[str, TraceRecord]
     failures: dict[str, str]
@@ -58,14 +61,18 @@ class _Assembly:
             or int(np.clip(np.rint(length_of(line) / voxel_mm) + 1, 2 * FEWEST_NODES, STATIONS))
             for name, line in self.lines.items()
         }
-        self.sampler = Sampler(self.study, self.data, f"samples/{self.data}", counts)
+        self.sampler = Sampler(self.study, self.data, self.measures, f"samples/{self.data}", counts)
         self.sampled = self.sampler.run(self.poses, force)
 
     def _bundles(self) -> Iterator[BundleSequences]:
         cohort, outside = self.study.cohort, "it lies outside the image or mask"
+        maps = [name for name in self.measures if name in cohort.offer.scalars]
         for name in cohort.bundles:
-            bundle, traced = self.sampler.read(name, self.sampled), self.traced.items()
+            bundle, traced = self.sampler.read(name), self.traced.items()
             why = {scan: outside for scan, record in traced if name in record["streamlines"]}
+            why |= {
+                s.id: f"it has no map of {m}" for m in maps for s in cohort.scans if m not in s.maps
+            }
             why |= {scan: r["failed"][name] for scan, r in traced if name in r["failed"]}
             bundle = replace(
                 bundle, left_out=cohort.absent(name, bundle.scans, why | self.failures)
@@ -78,6 +85,7 @@ class _Assembly:
 
     def _quality(self, scan: str, protocol: str) -> ScanQuality:
         fitted, traced, pose = self.fitted[scan], self.traced[scan], self.poses[scan]
+        sampled = self.sampled.get(scan)
         return {
             "snr": fitted["snr"],
             "volumes": fitted["volumes_used"],
@@ -88,8 +96,8 @@ class _Assembly:
             "rotation": pose.rotation.tolist(),
             "reversed": sorted(pose.reversed),
             "misfit_mm": pose.misfit,
-            "negative_share": self.sampled[scan]["negative_share"],
-            "angles": self.sampled[scan]["angles"],
+            "negative_share": sampled["negative_share"] if sampled else None,
+            "angles": sampled["angles"] if sampled else {},
             "streamlines": traced["streamlines"],
             "distinct_curves": traced["distinct_curves"],
             "motion": self.motion[scan],
@@ -137,8 +145,23 @@ def _describe(quality: dict[str, ScanQuality], bundles: list[str]) -> None:
         log.info("%.2f%% of the sampled ODF values were negative, and set to 0.", percent)
 
 
+def sequences_folder(study: Workspace, data: str, measures: Sequence[str]) -> Path:
+    """Return where sequences are stored. Those of the default measures have a plain name."""
+    default = data == "odf" or tuple(measures) == study.cohort.offer.choose()
+    return (
+        study.folder
+        / "sequences"
+        / (data if default else file_name(f"of_{'+'.join(measures)}", 100))
+    )
+
+
 def assemble(
-    study: Workspace, data: str, settings: SequenceSettings, fitted: Outcome[FitRecord], force: bool
+    study: Workspace,
+    data: str,
+    measures: tuple[str, ...],
+    settings: SequenceSettings,
+    fitted: Outcome[FitRecord],
+    force: bool,
 ) -> SequencesRecord:
     """Bring up to date the sequences of the scans that were fitted."""
     scans = [scan for scan in study.cohort.scans if scan.id in fitted.results]
@@ -151,8 +174,12 @@ def assemble(
     motion, failures = motion_of(scans), fitted.failures | traced.failures
     stages = key_of(read, motion, fitted.failures, traced.failures)
     options = asdict(settings) | {"cohort": study.cohort.key, "stages": stages}
-    assembly = _Assembly(study, data, fitted.results, traced.results, failures, motion)
-    job = Job("sequences", study.folder / "sequences" / data / RECORD, options, {}, assembly.write)
+    options |= {"measures": measures} if {*measures} - {TENSOR} else {}
+    assembly = _Assembly(study, data, measures, fitted.results, traced.results, failures, motion)
+    maps = {f"{s.id} {name}": s.map(name) for s in scans for name in measures if name in s.maps}
+    job = Job(
+        "sequences", sequences_folder(study, data, measures) / RECORD, options, maps, assembly.write
+    )
     if not force and (record := job.finished()):
         return record
     assembly.sample(settings.nodes, force)

@@ -10,6 +10,7 @@ from dmri_dcnn.diffusion.sequences import BundleSequences
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.datasets.participants import join_participants
 from dmri_dcnn.io.datasets.scans import Scan
+from dmri_dcnn.io.profiles.bundles import Profiles
 from dmri_dcnn.io.store.options import recall, remember
 from dmri_dcnn.io.store.sequences import (
     SEQUENCES,
@@ -21,9 +22,10 @@ from dmri_dcnn.io.store.sequences import (
 )
 from dmri_dcnn.io.store.sidecars import Fingerprint, fingerprint, read_sidecar
 from dmri_dcnn.listing import listing
+from dmri_dcnn.measures import TENSOR, Offer, measure_name
 from dmri_dcnn.pipelines.execution.job import RECORD, Job
 from dmri_dcnn.pipelines.execution.workers import one_thread_each
-from dmri_dcnn.pipelines.sequences.assemble import assemble
+from dmri_dcnn.pipelines.sequences.assemble import assemble, sequences_folder
 from dmri_dcnn.pipelines.sequences.fit import fit_study
 from dmri_dcnn.pipelines.sequences.screen import screen_sequences
 from dmri_dcnn.pipelines.study.cohort import Cohort, join_cohort
@@ -40,6 +42,8 @@ class Sequences:
 
     Attributes
     ----------
+    measures
+        As `Offer.choose` gives them; none for ODFs.
     members
         By bundle, who is in the stored sequences. These may predate an exclusion.
     load
@@ -49,6 +53,7 @@ class Sequences:
     """
 
     cohort: Cohort
+    measures: tuple[str, ...]
     record: SequencesRecord
     members: dict[str, Membership]
     load: Callable[[str], BundleSequences]
@@ -93,24 +98,25 @@ class Sequences:
         )
 
 
-def in_memory(cohort: Cohort) -> Sequences:
+def _import(cohort: Cohort, measures: Sequence[str], keep: Callable) -> SequencesRecord:
+    return screen_sequences(cohort, (cohort.filled(p, measures) for p in cohort.profiles), keep)
+
+
+def in_memory(cohort: Cohort, measures: tuple[str, ...]) -> Sequences:
     """Return the sequences of a cohort of profile tables, without writing them."""
     bundles: list[BundleSequences] = []
-    record = screen_sequences(cohort, map(cohort.filled, cohort.profiles), bundles.extend)
+    record = _import(cohort, measures, bundles.extend)
     members = {bundle.name: Membership(bundle.scans, bundle.left_out) for bundle in bundles}
-    return Sequences(cohort, record, members, {b.name: b for b in bundles}.__getitem__, {})
+    return Sequences(
+        cohort, measures, record, members, {b.name: b for b in bundles}.__getitem__, {}
+    )
 
 
-def _import(cohort: Cohort, out: Path) -> SequencesRecord:
-    keep = partial(write_sequences, out / SEQUENCES)
-    return screen_sequences(cohort, map(cohort.filled, cohort.profiles), keep)
-
-
-def _from_scans(
-    study: Workspace, data: str, settings: SequenceSettings | None, from_scratch: bool, force: bool
-) -> SequencesRecord:
-    fitted = recall(study, f"{data}s", FIT_SETTINGS[data])
-    settings = settings or recall(study, f"sequences-{data}", SequenceSettings)
+def _last_settings(
+    study: Workspace, data: str, given: SequenceSettings | None, from_scratch: bool
+) -> SequenceSettings:
+    fitted = recall(study, f"{data}s", FIT_SETTINGS[data]) or not study.cohort.offer.tensor
+    settings = given or recall(study, f"sequences-{data}", SequenceSettings)
     if not from_scratch and not (fitted and settings):
         needed = f"bundle-seq --data {data}" if fitted else f"fit-{data}s"
         raise InputError(
@@ -118,27 +124,48 @@ def _from_scans(
         )
     # They are stored now, so that a shard's or a killed run's options hold.
     remember(study, f"sequences-{data}", settings := settings or SequenceSettings())
-    return assemble(study, data, settings, fit_study(study, data), force)
+    return settings
 
 
-def current_cohort(study: Workspace, data: str = "*") -> Cohort:
-    """Return the cohort of the input; or if that is out of reach, of the stored sequences."""
-    stored = (
-        read_sidecar(path) for path in sorted(study.folder.glob(f"sequences/{data}/{RECORD}"))
-    )
-    if study.source.exists() or not (record := next(filter(None, stored), None)):
-        return study.cohort
+def _archived(study: Workspace, record: SequencesRecord) -> Cohort:
     log.warning("%s is not there, so the stored sequences are used unchecked.", study.source)
     scans = [
         replace(Scan(*visit), longitudinal=record["longitudinal"]) for visit in record["scans"]
     ]
     participants = join_participants(study.participants, scans, study.id_column)
-    return join_cohort(scans, [], participants, study.exclude, study.exclude_bundles)
+    return join_cohort(
+        Profiles(scans, [], Offer()), participants, study.exclude, study.exclude_bundles
+    )
+
+
+def _stored(study: Workspace) -> Iterator[tuple[Path, SequencesRecord]]:
+    """Yield the stored sequences of a study whose input is out of reach; the default ones first."""
+    paths = () if study.source.exists() else study.folder.glob(f"sequences/*/{RECORD}")
+    for path in sorted(paths, key=lambda path: path.parent.name.startswith("of_")):
+        if record := read_sidecar(path):
+            yield path.parent, record
+
+
+def current_cohort(study: Workspace) -> Cohort:
+    """Return the cohort of the input; or if that is out of reach, of the stored sequences."""
+    return next((_archived(study, record) for _, record in _stored(study)), None) or study.cohort
+
+
+def _opened(cohort: Cohort, folder: Path, record: SequencesRecord, table: Fingerprint) -> Sequences:
+    stored, cohort = fingerprint(folder / SEQUENCES), with_scan_columns(cohort, record["quality"])
+    members, load = read_membership(stored), partial(read_bundle, stored)
+    inputs = {"participants": table, "sequences": stored}
+    return Sequences(cohort, _measures_of(folder, record), record, members, load, inputs)
+
+
+def _measures_of(folder: Path, record: SequencesRecord) -> tuple[str, ...]:
+    return () if folder.name == "odf" else tuple(record["options"].get("measures", [TENSOR]))
 
 
 def current_sequences(
     study: Workspace,
     data: str,
+    wanted: Sequence[str] = (),
     settings: SequenceSettings | None = None,
     *,
     from_scratch: bool = False,
@@ -147,26 +174,31 @@ def current_sequences(
 ) -> Sequences:
     """Update each stage with the options that it last ran with, and return the sequences.
 
-    A stage that has never run is an error, unless ``from_scratch``. ``settings`` and ``force`` are
-    for the sequences. Those of profile tables stay in memory unless they are to ``store``.
+    A stage that has never run is an error, unless ``from_scratch``. The measures that are
+    ``wanted``, ``settings`` and ``force`` are for the sequences. Those of profile tables stay in
+    memory unless they are to ``store``.
     """
-    table, sidecar = fingerprint(study.participants), study.folder / "sequences" / data / RECORD
+    table, names = fingerprint(study.participants), {*map(measure_name, wanted)}
     if study.kind == "profiles" and (data != "tensor" or (settings and settings.nodes)):
         raise InputError(
             "Profile tables hold no ODFs, and their nodes are fixed. Drop that option."
         )
     with one_thread_each(), study.working_on(data):
-        if not (settings or study.source.exists()) and (record := read_sidecar(sidecar)):
-            cohort = current_cohort(study, data)
-        elif not (cohort := study.cohort).profiles:
-            record = _from_scans(study, data, settings, from_scratch, force)
-        else:
-            options = {"cohort": cohort.key, "suffix": study.suffix}
-            job = Job("sequences", sidecar, options, cohort.tables, partial(_import, cohort))
-            if not (store and study.writable) and not job.finished():
-                return replace(in_memory(cohort), inputs={"participants": table, **cohort.tables})
-            record = job.result(force)
-        stored = fingerprint(sidecar.with_name(SEQUENCES))
-    cohort, inputs = with_scan_columns(cohort, record["quality"]), {"participants": table}
-    inputs["sequences"] = stored
-    return Sequences(cohort, record, read_membership(stored), partial(read_bundle, stored), inputs)
+        for folder, record in () if settings else _stored(study):
+            if names == {*_measures_of(folder, record)} if names else folder.name == data:
+                return _opened(_archived(study, record), folder, record, table)
+        measures = (cohort := study.cohort).measures(data, wanted)
+        folder = sequences_folder(study, data, measures)
+        if not cohort.profiles:
+            settings = _last_settings(study, data, settings, from_scratch)
+            record = assemble(study, data, measures, settings, fit_study(study, data), force)
+            return _opened(cohort, folder, record, table)
+
+        def write(out: Path) -> SequencesRecord:
+            return _import(cohort, measures, partial(write_sequences, out / SEQUENCES))
+
+        options = {"cohort": cohort.key, "suffix": study.suffix, "measures": measures}
+        job = Job("sequences", folder / RECORD, options, cohort.tables, write)
+        if (store and study.writable) or job.finished():
+            return _opened(cohort, folder, job.result(force), table)
+        return replace(in_memory(cohort, measures), inputs={"participants": table, **cohort.tables})

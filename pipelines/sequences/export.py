@@ -23,7 +23,7 @@ def _rows(bundle: BundleSequences) -> pd.DataFrame:
         "nodeID": places.pop("node"),
         **places,
         "measured": np.asarray(bundle.measured, dtype=int),
-        **({} if bundle.fa is None else {"fa": bundle.fa}),
+        **bundle.measures,
         **KINDS[bundle.kind].columns(bundle.points),
     }
     shape = bundle.points.shape[:2]

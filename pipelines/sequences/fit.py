@@ -36,6 +36,9 @@ class FitRecord(Sidecar):
     basis: NotRequired[str]
 
 
+_NO_FIT = FitRecord(key="", shells_used=[], volumes_used=0, voxels=0, unusable_voxels=0, snr=None)
+
+
 def _fitter(data: str) -> Any:
     """Import the module with a kind's ``scan_job``, ``fit_cohort`` and ``describe``."""
     return import_module(f"{__package__}.fit_{data}s")
@@ -60,6 +63,12 @@ def fit_study(
     """Fit every scan that is due, by default with the last settings, and report those that fail."""
     if study.kind == "profiles":
         raise InputError("A study of profile tables has no scans to fit. Go on with permtest.")
+    if not study.cohort.offer.tensor:
+        if settings or data == "odf":
+            raise InputError(
+                "The study has only maps, and no series to fit. Go on with bundle-seq."
+            )
+        return Outcome({scan.id: _NO_FIT for scan in study.cohort.scans})
     last = None if settings else recall(study, f"{data}s", FIT_SETTINGS[data])
     settings = settings or last or FIT_SETTINGS[data]()
     outcome = _fitter(data).fit_cohort(study, settings, force)

@@ -74,18 +74,16 @@ def _trace(image: Path, mask: Path | None, bundles: dict[str, Path], out: Path) 
 
 def _job(study: Study, scan: Scan) -> Job[TraceRecord]:
     """Return a scan's job. Footprints are voxel numbers, so they lie on the images' own grid."""
-    files = scan.files or scan.tensors
-    assert files is not None
-    image = files.paths["dwi" if scan.files else "tensor"]
+    image, mask = scan.reference
     try:
         # Only the grid counts, which spares reading the whole series for its hash.
         grid = grid_of(open_image(image))
         options = {"shape": grid.shape, "affine": grid.affine.tolist()}
     except InputError:
         options = {}  # The work meets the same fault, and reports it for this scan.
-    inputs = {"mask": files.mask} if files.mask else {}
+    inputs = {"mask": mask} if mask else {}
     inputs |= {f"bundle {name}": path for name, path in scan.bundles.items()}
-    work = partial(_trace, image, files.mask, scan.bundles)
+    work = partial(_trace, image, mask, scan.bundles)
     return Job("footprints", study.scan_folder(STAGE, scan.id) / RECORD, options, inputs, work)
 
 

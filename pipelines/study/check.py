@@ -1,11 +1,13 @@
 """Find every problem with a study's inputs at once, without fitting or writing anything."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from dmri_dcnn.diffusion.protocols import Acquisition, sort_protocols
 from dmri_dcnn.inference.nuisance import adjustment
 from dmri_dcnn.io.datasets.scans import Scan
+from dmri_dcnn.io.profiles.bundles import Profiles
 from dmri_dcnn.io.store.sidecars import Json
 from dmri_dcnn.io.store.study import SETTINGS, Study
 from dmri_dcnn.listing import by_reason
@@ -25,7 +27,8 @@ def _open(study: Study, findings: Findings) -> Cohort | None:
         cohort = open_cohort(replace(study, exclude=[], exclude_bundles={}))
     if cohort is None:
         return None
-    join = partial(join_cohort, cohort.listed, cohort.profiles, cohort.participants)
+    read = Profiles(cohort.listed, cohort.profiles, cohort.offer)
+    join = partial(join_cohort, read, cohort.participants)
     scans, bundles = [], dict[str, list[str]]()
     for name in study.exclude:
         with findings.attempt():
@@ -40,11 +43,13 @@ def _open(study: Study, findings: Findings) -> Cohort | None:
     return cohort
 
 
-def _check_membership(cohort: Cohort, findings: Findings) -> None:
+def _check_membership(cohort: Cohort, measures: Sequence[str], findings: Findings) -> None:
     """Warn of the scans that are known to lack a row or a bundle before any image is read."""
     for warning in cohort.participants.unmatched:
         findings.warn(warning)
-    absences = {profile.name: cohort.filled(profile).left_out for profile in cohort.profiles}
+    absences = {
+        profile.name: cohort.filled(profile, measures).left_out for profile in cohort.profiles
+    }
     for name in cohort.bundles:
         tracked = [scan.id for scan in cohort.scans if name in scan.bundles]
         reasons = absences.get(name, {} if cohort.profiles else cohort.absent(name, tracked, {}))
@@ -68,10 +73,15 @@ def _check_protocols(
 
 
 def _check_scans(
-    study: Workspace, scans: list[Scan], data: str, settings: TensorSettings, findings: Findings
+    study: Workspace,
+    scans: list[Scan],
+    data: str,
+    measures: Sequence[str],
+    settings: TensorSettings,
+    findings: Findings,
 ) -> dict[str, Json]:
     """Return each scan's protocol and motion."""
-    work, named = partial(check_scan, settings, data), {scan.id: scan for scan in scans}
+    work, named = partial(check_scan, settings, data, measures), {scan.id: scan for scan in scans}
     checked = study.executor.map("Checking scans", work, named).results
     findings.problems += [problem for scan in checked.values() for problem in scan.problems]
     acquired = {name: scan.acquisition for name, scan in checked.items() if scan.acquisition}
@@ -96,20 +106,26 @@ def _check_design(cohort: Cohort, spec: DesignSpec, findings: Findings) -> None:
 
 
 def check_study(
-    study: Workspace, data: str, settings: TensorSettings, spec: DesignSpec | None
+    study: Workspace,
+    data: str,
+    measures: Sequence[str],
+    settings: TensorSettings,
+    spec: DesignSpec | None,
 ) -> tuple[int, list[Problem]]:
     """Return the number of scans checked, and the problems with the errors first."""
     findings, has_scans = Findings(), study.kind != "profiles"
     cohort, scans = _open(study, findings), []
     if cohort:
         scans = cohort.scans
-        _check_membership(cohort, findings)
+        with findings.attempt():
+            measures = cohort.offer.choose(measures)
+            _check_membership(cohort, measures, findings)
     elif has_scans and study.source.exists():
         with findings.attempt():  # The table may be all that is wrong.
             scans = find_scans(study)
     if not scans:
         findings.warn("The scans themselves cannot be checked until that is put right.")
-    measured = _check_scans(study, scans, data, settings, findings) if has_scans else {}
+    measured = _check_scans(study, scans, data, measures, settings, findings) if has_scans else {}
     if not has_scans and data == "odf":
         findings.fail("Profile tables hold no ODFs. Drop --data odf.")
     if cohort and spec:

@@ -1,6 +1,6 @@
 """Read one scan's files as the stages would, and list whatever is wrong with them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,11 +13,12 @@ from dmri_dcnn.diffusion.protocols import Acquisition
 from dmri_dcnn.diffusion.sampling import node_weights
 from dmri_dcnn.diffusion.tensors import low_shells
 from dmri_dcnn.errors import InputError
+from dmri_dcnn.io.datasets.motion import read_motion
 from dmri_dcnn.io.datasets.scans import Scan
 from dmri_dcnn.io.formats.dwi import DwiFiles, read_gradients
 from dmri_dcnn.io.formats.fitted_tensors import read_tensors
 from dmri_dcnn.io.formats.images import Grid, grid_of, open_image, read_mask, read_voxels
-from dmri_dcnn.io.datasets.motion import read_motion
+from dmri_dcnn.io.formats.maps import read_map
 from dmri_dcnn.io.formats.tractograms import read_streamlines
 from dmri_dcnn.pipelines.study.flags import count_flag
 from dmri_dcnn.settings import TensorSettings
@@ -89,24 +90,28 @@ def _check_bundles(scan: Scan, grid: Grid, brain: NDArray[np.intp], findings: Fi
                 findings.warn(f"{outside:.0%} of {name} lies outside the image or mask.")
 
 
-def check_scan(settings: TensorSettings, data: str, scan: Scan) -> Findings:
-    findings, files = Findings(f"{scan.id}: "), scan.files or scan.tensors
-    assert files is not None
-    image = files.paths["dwi" if scan.files else "tensor"]
+def check_scan(
+    settings: TensorSettings, data: str, measures: Sequence[str], scan: Scan
+) -> Findings:
+    """Return the problems of one scan, and of its maps of these measures."""
+    findings, (image, mask) = Findings(f"{scan.id}: "), scan.reference
     with findings.attempt(is_error=False):
         findings.motion = read_motion(scan)
     with findings.attempt():
         if scan.tensors and data == "tensor":
             grid = read_tensors(scan.tensors, scan.files.dwi if scan.files else None)[2]
             findings.acquisition = Acquisition((), 0, grid.voxel_mm)
-        else:
+        elif scan.files or data == "odf":
             _check_gradients(scan.series("ODFs need"), settings, data, findings)
     with findings.attempt():
         grid = grid_of(open_image(image))
         brain = read_mask(None, grid)
         with findings.attempt():
-            brain = read_mask(files.mask, grid)
+            brain = read_mask(mask, grid)
         _check_bundles(scan, grid, brain, findings)
+        for name in (name for name in measures if name in scan.maps):
+            with findings.attempt():
+                read_map(scan.map(name), grid, brain[:: -(-len(brain) // _SAMPLED_VOXELS)])
         if scan.files:
             # Any voxel takes the whole file to read, which finds one that is cut short.
             signal = read_voxels(image, brain[:: -(-len(brain) // _SAMPLED_VOXELS)])

@@ -9,6 +9,7 @@ from dmri_dcnn import limits
 from dmri_dcnn.diffusion.sequences import BundleSequences
 from dmri_dcnn.errors import InputError, concerning
 from dmri_dcnn.inference.missing_nodes import fill_missing
+from dmri_dcnn.inference.selection import select_measures
 from dmri_dcnn.io.datasets import bids, manifest, tracula
 from dmri_dcnn.io.datasets.participants import (
     Participants,
@@ -17,11 +18,12 @@ from dmri_dcnn.io.datasets.participants import (
     match_ids,
 )
 from dmri_dcnn.io.datasets.scans import Scan
-from dmri_dcnn.io.profiles.bundles import as_sequences
+from dmri_dcnn.io.profiles.bundles import Profiles, as_sequences
 from dmri_dcnn.io.profiles.sources import find_profiles
 from dmri_dcnn.io.store.sidecars import Fingerprint, fingerprint, key_of
 from dmri_dcnn.io.store.study import SETTINGS, Study
 from dmri_dcnn.listing import by_reason, listing
+from dmri_dcnn.measures import Offer
 from dmri_dcnn.stats.design import Design, DesignSpec, build_design
 
 EXCLUDED, NOT_IN_INPUT = f"excluded in {SETTINGS}", "no such bundle in the input"
@@ -38,7 +40,9 @@ class Cohort:
     listed
         Every scan in the input.
     profiles
-        The sequences of a study of profile tables, before any gap is filled.
+        The sequences of a study of profile tables, with every measure, before gaps are filled.
+    offer
+        The measures that can be analysed.
     scans
         The scans with a row that the user has not excluded, less their excluded bundles.
     left_out
@@ -49,6 +53,7 @@ class Cohort:
 
     listed: list[Scan]
     profiles: list[BundleSequences]
+    offer: Offer
     participants: Participants
     scans: list[Scan]
     left_out: dict[str, str]
@@ -74,11 +79,24 @@ class Cohort:
             if bundle in scan.failed_bundles or scan.id not in present
         }
 
-    def filled(self, profile: BundleSequences) -> BundleSequences:
+    def filled(self, profile: BundleSequences, measures: Sequence[str]) -> BundleSequences:
         """Return one of `profiles` for the cohort's scans, after the rule for missing nodes."""
         absent = self.absent(profile.name, profile.scans, {})
         kept = profile.among([scan.id for scan in self.scans if scan.id not in absent])
+        kept = select_measures(kept, measures)
         return fill_missing(replace(kept, left_out=absent), "are missing or not positive")
+
+    def measures(self, data: str, wanted: Sequence[str]) -> tuple[str, ...]:
+        """Return the measures to analyse, and say which are left aside. ODFs have none."""
+        if data == "odf":
+            if wanted:
+                raise InputError("--measures does not go with --data odf. Drop one of them.")
+            return ()
+        chosen = self.offer.choose(wanted)
+        if not wanted and (aside := self.offer.left_aside(chosen)):
+            text = "Analysing %s, and leaving aside %s. --measures chooses others."
+            log.info(text, ", ".join(chosen), listing(aside, 30))
+        return chosen
 
     def spelled(self, spec: DesignSpec) -> DesignSpec:
         """Return a design's columns as the table spells them, and its column of people if any."""
@@ -121,13 +139,13 @@ def _bundle_names(scans: Sequence[Scan], profiles: Sequence[BundleSequences]) ->
 
 
 def join_cohort(
-    listed: list[Scan],
-    profiles: list[BundleSequences],
+    read: Profiles,
     participants: Participants,
     exclude: Sequence[str] = (),
     exclude_bundles: Mapping[str, list[str]] | None = None,
 ) -> Cohort:
     """Apply the participants table and the user's exclusions to the scans of the input."""
+    listed, profiles, offer = read
     alike: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for scan in listed:
         for label in dict.fromkeys(filter(None, (scan.id, scan.time_point, scan.person))):
@@ -157,7 +175,7 @@ def join_cohort(
             )
     if not (kept := [scans[name] for name in sorted(scans) if name not in left_out]):
         raise InputError(f"{SETTINGS} excludes every scan. Shorten its list.")
-    return Cohort(listed, profiles, participants, kept, left_out)
+    return Cohort(listed, profiles, offer, participants, kept, left_out)
 
 
 def find_scans(study: Study) -> list[Scan]:
@@ -179,13 +197,15 @@ def open_cohort(study: Study) -> Cohort:
         for path in source.files:  # Their names count too, as they tell whose each file is.
             name = "" if path == study.source else f" {path.relative_to(study.source)}"
             tables[f"profiles{name}"] = fingerprint(path)
-        listed, profiles = as_sequences(source.read(), study.source)
+        read = as_sequences(source.read(), study.source)
     else:
-        listed, profiles = find_scans(study), []
-    limits.SCANS.check(len(listed), study.source)
-    limits.BUNDLES.check(len(_bundle_names(listed, profiles)), study.source)
-    participants = join_participants(study.participants, listed, study.id_column)
-    cohort = join_cohort(listed, profiles, participants, study.exclude, study.exclude_bundles)
+        scans = find_scans(study)
+        maps = sorted({name for scan in scans for name in scan.maps})
+        read = Profiles(scans, [], Offer(any(s.files or s.tensors for s in scans), tuple(maps)))
+    limits.SCANS.check(len(read.scans), study.source)
+    limits.BUNDLES.check(len(_bundle_names(read.scans, read.bundles)), study.source)
+    participants = join_participants(study.participants, read.scans, study.id_column)
+    cohort = join_cohort(read, participants, study.exclude, study.exclude_bundles)
     return replace(cohort, tables=tables)
 
 

@@ -10,7 +10,6 @@ from dmri_dcnn.io.datasets import bids
 from dmri_dcnn.io.profiles.sources import find_profiles
 from dmri_dcnn.io.store.atomic import new_file
 from dmri_dcnn.io.store.study import SETTINGS, Study, read_study, settings_text
-from dmri_dcnn.kinds import kind_of
 from dmri_dcnn.listing import listing
 from dmri_dcnn.pipelines.study.cohort import Cohort, open_cohort
 
@@ -20,8 +19,8 @@ log = logging.getLogger(__name__)
 def _describe_inputs(study: Study, cohort: Cohort) -> None:
     """Say what was chosen on the user's behalf, and which scans lack something."""
     if study.kind == "profiles":
-        source, kind = find_profiles(study.source, study.suffix), kind_of(cohort.profiles[0])
-        log.info("Profiles of %s are read from %s.", kind.label, source.description)
+        source = find_profiles(study.source, study.suffix)
+        log.info("Profiles are read from %s.", source.description)
         return
     for axes, count in Counter(scan.files.axes for scan in cohort.scans if scan.files).items():
         log.info("Gradients of %d scan(s) are read in %s.", count, BVEC_CONVENTIONS[axes])
@@ -61,6 +60,7 @@ def create_study(study: Study, *, force: bool = False) -> None:
     log.info("Found %d scans with a row in %s.", len(cohort.scans), study.participants.name)
     log.info("Bundles (%d): %s.", len(cohort.bundles), listing(cohort.bundles, 50) or "none")
     _describe_inputs(study, cohort)
+    log.info("Measures: %s.", listing(cohort.offer.names, 50))
     log.info("Columns: %s.", listing(list(participants.table), 30))
     if participants.person:
         people = participants.table[participants.person].nunique()

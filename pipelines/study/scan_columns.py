@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from dmri_dcnn.errors import attempt_each
-from dmri_dcnn.io.datasets.scans import Scan
 from dmri_dcnn.io.datasets.motion import MOTION_COLUMNS, read_motion
+from dmri_dcnn.io.datasets.scans import Scan
 from dmri_dcnn.io.formats.tables import plain
 from dmri_dcnn.pipelines.study.cohort import Cohort
 from dmri_dcnn.stats.design import DesignSpec

@@ -15,7 +15,9 @@ from dmri_dcnn.io.formats.fitted_tensors import TensorFile
 from dmri_dcnn.io.formats.folders import files_below
 from dmri_dcnn.io.formats.tables import columns_by_role, read_table, without_missing
 from dmri_dcnn.listing import listing
+from dmri_dcnn.measures import OF_TENSOR, measure_name
 
+_MAP = "map_"
 _PATHS = {
     "dwi": ("dwi",),
     "bval": ("bval", "bvals"),
@@ -55,15 +57,20 @@ def _series(paths: dict[str, Path], convention: str | None) -> DwiFiles | None:
     return DwiFiles(paths["dwi"], bval, bvec, paths.get("mask"), convention)
 
 
-def _with_files(scan: Scan, row: dict[str, str], folder: Path) -> Scan:
+def _with_files(scan: Scan, row: dict[str, str], folder: Path, only_maps: bool) -> Scan:
     # A table typed on Windows parts its folders with backslashes.
     paths = {
         role: folder / Path(row[role].replace("\\", "/")).expanduser()
-        for role in _PATHS
-        if role in row
+        for role in row
+        if role in _PATHS or role.startswith(_MAP)
     }
     convention = _choice(row, "bvec_convention", BVEC_CONVENTIONS)
-    scan = replace(scan, files=_series(paths, convention))
+    maps: dict[str, tuple[Path, ...]] = {
+        role.removeprefix(_MAP): (path,) for role, path in paths.items() if role.startswith(_MAP)
+    }
+    if not only_maps:  # The tensor's own measures have these names already.
+        maps = {_MAP + name if name in OF_TENSOR else name: path for name, path in maps.items()}
+    scan = replace(scan, files=_series(paths, convention), maps=maps, mask=paths.get("mask"))
     if "tensor" in paths:
         if not (writer := _choice(row, "tensor_format", TENSOR_FORMATS)):
             raise InputError(
@@ -73,7 +80,9 @@ def _with_files(scan: Scan, row: dict[str, str], folder: Path) -> Scan:
             )
         tensors = TensorFile(paths["tensor"], writer, paths.get("mask"), convention)
         scan = replace(scan, tensors=tensors)
-    elif scan.files is None:
+    elif only_maps and not maps:
+        raise InputError("it has no map. Fill one in, or delete the row.")
+    elif scan.files is None and not only_maps:
         raise InputError("it has neither a dwi nor a tensor. Fill in one, or delete the row.")
     if (bundles := paths.get("bundles")) is None:
         return scan
@@ -99,6 +108,7 @@ def _require_distinct(scans: list[Scan], path: Path) -> None:
         images = (
             scan.files.dwi if scan.files else None,
             scan.tensors.tensor if scan.tensors else None,
+            *(paths[0] for paths in scan.maps.values()),
         )
         for image in filter(None, images):
             if (first := seen.setdefault(image.resolve(), scan)) is not scan:
@@ -131,11 +141,13 @@ def find_scans(
         path,
         lambda row: (
             not {*row}.isdisjoint(_COLUMNS["id"])
-            and not {*row}.isdisjoint(_COLUMNS["dwi"] + _COLUMNS["tensor"])
+            and any(name in ("dwi", *_COLUMNS["tensor"]) or name.startswith("map") for name in row)
         ),
-        "the columns participant_id, and dwi or tensor",
+        "the columns participant_id, and dwi, tensor or map_<measure>",
     )
     columns = columns_by_role(table, _COLUMNS)
+    columns |= {role: name for name in table if (role := measure_name(name)).startswith(_MAP)}
+    only_maps = columns.keys().isdisjoint(["dwi", "tensor"])
     cells = table[list(columns.values())].set_axis(list(columns), axis=1).drop_duplicates()
     cells = cells.apply(lambda col: col if col.name == "id" else without_missing(col).fillna(""))
     defaults = {"bvec_convention": convention, "tensor_format": tensor_format}
@@ -148,7 +160,7 @@ def find_scans(
         if row.get("person") and columns["person"] != columns["id"]:
             scan = replace(scan, person=row["person"])
         with concerning(f"{path}, {scan.id}"):
-            scans.append(_with_files(scan, row, path.resolve().parent))
+            scans.append(_with_files(scan, row, path.resolve().parent, only_maps))
     _require_distinct(scans, path)
     _warn_of_shared_bundles(scans)
     return scans

@@ -29,6 +29,10 @@ class Scan:
         Used in place of a fit to ``files``.
     longitudinal
         The input says that people have several scans, whether or not it says whose this is.
+    maps
+        By measure, the images of it to sample along the bundles.
+    mask
+        The brain mask of a scan that has only maps.
     """
 
     id: str
@@ -39,6 +43,24 @@ class Scan:
     failed_bundles: dict[str, str] = field(default_factory=dict)
     tensors: TensorFile | None = None
     longitudinal: bool = False
+    maps: dict[str, tuple[Path, ...]] = field(default_factory=dict)
+    mask: Path | None = None
+
+    @property
+    def reference(self) -> tuple[Path, Path | None]:
+        """The image on whose grid the bundles are traced, and its brain mask."""
+        if files := self.files or self.tensors:
+            return files.paths["dwi" if self.files else "tensor"], files.mask
+        return next(iter(self.maps.values()))[0], self.mask
+
+    def map(self, measure: str) -> Path:
+        """Return the image of a measure, unless the input has several."""
+        first, *others = self.maps[measure]
+        for other in others:
+            raise InputError(
+                f"Both {first} and {other} hold {measure}. Keep one, or use a manifest."
+            )
+        return first
 
     def series(self, purpose: str) -> DwiFiles:
         """Return the diffusion series. ``purpose`` starts the message if there is none."""

@@ -1,7 +1,7 @@
 """Along-tract profiles from other programs, as sequences."""
 
-import logging
 import re
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,22 +9,31 @@ import pandas as pd
 from dmri_dcnn import limits
 from dmri_dcnn.diffusion.scalars import Array, anisotropy, to_matrices
 from dmri_dcnn.diffusion.sequences import BundleSequences
-from dmri_dcnn.diffusion.units import unit_factor
-from dmri_dcnn.errors import InputError
+from dmri_dcnn.diffusion.units import LARGEST_DIFFUSIVITY, unit_factor
+from dmri_dcnn.errors import InputError, Outcome, attempt_each
 from dmri_dcnn.io.datasets.scans import Scan
-from dmri_dcnn.io.profiles.tables import COMPONENTS, Rows
+from dmri_dcnn.io.profiles.tables import COMPONENTS, CORE, Rows, numbers_in
+from dmri_dcnn.measures import DIFFUSIVITIES, OF_TENSOR, Offer
 
 _LARGEST_FA = 1.23
 """What a tensor with negative eigenvalues can reach."""
 _LEAST_TYPICAL_FA = 0.02
-_EIGENVALUES = (1e-8, 0.02)
-"""In mm²/s. Free water has 0.003; beyond these bounds lie failed fits and codes such as 999."""
+_LEAST_EIGENVALUE = 1e-8
 
-log = logging.getLogger(__name__)
+
+class Profiles(NamedTuple):
+    """The scans of an input, their sequences if it is made of tables, and the measures it holds."""
+
+    scans: list[Scan]
+    bundles: list[BundleSequences]
+    offer: Offer
 
 
 def _one_row_per_node(table: pd.DataFrame, path: object) -> pd.DataFrame:
-    table = table.drop_duplicates()
+    core = [name for name in table if name in CORE]
+    table = table.drop_duplicates(
+        ["scan", "bundle", "node", *core] if {*OF_TENSOR} & {*core} else None
+    )
     if (twice := table.duplicated(["scan", "bundle", "node"])).any():
         row = table[twice].iloc[0]
         raise InputError(
@@ -65,13 +74,10 @@ def _fa(table: pd.DataFrame, path: object) -> Array | None:
     return fa.to_numpy()
 
 
-def _points(table: pd.DataFrame, path: object) -> tuple[str, Array, Array | None]:
-    """Return the kind of data, each row's point (NaN if it is unusable), and each row's FA."""
-    fa = _fa(table, path)
+def _tensors(table: pd.DataFrame, path: object) -> Array | None:
+    """Return each row's tensor, with NaN where it is unusable; or None if the table gives none."""
     given = [name for name in COMPONENTS if name in table]
-    diffusivities = [
-        name for name in ("ad", "rd", "md") if name in table and table[name].notna().any()
-    ]
+    diffusivities = [name for name in DIFFUSIVITIES if name in table]
     if len(given) == len(COMPONENTS):
         factor = _unit_factor(table[["dxx", "dyy", "dzz"]].mean(axis=1), table)
         tensors = to_matrices(table[given].mul(factor, axis=0).to_numpy())
@@ -79,35 +85,67 @@ def _points(table: pd.DataFrame, path: object) -> tuple[str, Array, Array | None
         lacking = ", ".join(name for name in COMPONENTS if name not in given)
         raise InputError(f"{path} has tensor components, but lacks {lacking}. Give all six.")
     elif len(diffusivities) >= 2:
-        known = {name: table[name] * _unit_factor(table[name], table) for name in diffusivities}
+        known = {
+            name: table[name] * _unit_factor(table[name], table) for name in diffusivities[-2:]
+        }
         ad = known["ad"] if "ad" in known else 3 * known["md"] - 2 * known["rd"]
         rd = known["rd"] if "rd" in known else (3 * known["md"] - ad) / 2
         tensors = np.column_stack([ad, rd, rd])[:, None] * np.eye(3)
-    elif fa is not None:
-        if diffusivities:
-            log.warning(
-                "Only FA is tested: %s alone gives no tensor. Add AD and RD to test tensors.",
-                diffusivities[0].upper(),
-            )
-        return "scalar", fa[:, None], fa
     else:
-        raise InputError(f"{path} has too few measures. Give dxx to dzz, or ad and rd, or fa.")
+        return None
     eigenvalues = np.linalg.eigvalsh(np.nan_to_num(tensors, posinf=0, neginf=0))
-    plausible = ((eigenvalues > _EIGENVALUES[0]) & (eigenvalues < _EIGENVALUES[1])).all(1)
+    plausible = ((eigenvalues > _LEAST_EIGENVALUE) & (eigenvalues < LARGEST_DIFFUSIVITY)).all(1)
     tensors[~plausible | ~np.isfinite(tensors).all((1, 2))] = np.nan
-    return "tensor", tensors, anisotropy(tensors) if fa is None or np.isnan(fa).all() else fa
+    return tensors
 
 
-def as_sequences(profiles: Rows, path: object) -> tuple[list[Scan], list[BundleSequences]]:
-    """Return the scans, and each bundle's sequences with NaN at unusable nodes."""
+def _aliases(table: pd.DataFrame) -> dict[str, str]:
+    """Choose the column for each of `CORE` once, so that no DKI is compared with another's DTI."""
+    filled = [name for name in table if name in COMPONENTS or table[name].notna().any()]
+    return {n: role for role, names in CORE.items() for n in [n for n in names if n in filled][:1]}
+
+
+def _scalars(table: pd.DataFrame, path: object) -> Outcome[Array]:
+    """Return each column that could be a measure, or why it cannot be one."""
+
+    def read(cells: pd.Series) -> Array:
+        values = numbers_in(cells, path)
+        if len(known := values[np.isfinite(values)]) == 0 or known.min() == known.max():
+            raise InputError(f"{path}: column '{cells.name}' has no two different values.")
+        return values
+
+    others = [name for name in table if name not in (*CORE, "scan", "bundle", "node")]
+    outcome = attempt_each(read, {name: table[name] for name in others})
+    core = {name: table[name].to_numpy() for name in OF_TENSOR if name in table}
+    return Outcome(core | outcome.results, outcome.failures)
+
+
+def as_sequences(profiles: Rows, path: object) -> Profiles:
+    """Arrange the rows by bundle, with all of their measures, and with NaN at unusable nodes."""
     listed, table = profiles
     limits.BUNDLES.check(table["bundle"].nunique(), path)
     _require_one_spelling(table, path)
-    table = _one_row_per_node(table, path)
-    kind, points, fa = _points(table, path)
-    if "measured" in table:
-        points = points.copy()
-        points[table["measured"] == 0] = np.nan
+    aliases = _aliases(table)
+    table = table.drop(columns=[name for name in CORE if name in table and name not in aliases])
+    table = _one_row_per_node(table.rename(columns=aliases), path)
+    fa, points, scalars = _fa(table, path), _tensors(table, path), _scalars(table, path)
+    measures = scalars.results | ({} if fa is None or np.isnan(fa).all() else {"fa": fa})
+    offer = Offer(points is not None, tuple(measures), scalars.failures, aliases)
+    if not offer.names:
+        why = "".join(f" {reason}" for reason in scalars.failures.values())
+        raise InputError(
+            f"{path} has no measure to test. Give a column of numbers, such as fa.{why}"
+        )
+    if points is not None and (fa is None or np.isnan(fa).all()):
+        measures["fa"] = anisotropy(points)
+    filled_in = table["measured"].to_numpy() == 0 if "measured" in table else False
+    # An export's FA at the nodes that it filled in is as good as ours would be.
+    measures = {
+        n: x if n == "fa" and offer.tensor else np.where(filled_in, np.nan, x)
+        for n, x in measures.items()
+    }
+    points = np.empty((len(table), 0)) if points is None else points
+    points[filled_in] = np.nan
     bundles = []
     for name, rows in table.groupby("bundle"):
         scan, scans = pd.factorize(rows["scan"], sort=True)
@@ -124,12 +162,12 @@ def as_sequences(profiles: Rows, path: object) -> tuple[list[Scan], list[BundleS
         bundles.append(
             BundleSequences(
                 str(name),
-                kind,
+                "tensor" if offer.tensor else "scalar",
                 list(scans),
                 np.arange(len(numbers)),
                 spread(points),
-                None if fa is None else spread(fa),
+                {key: spread(values) for key, values in measures.items()},
                 coordinates if coordinates is not None and np.isfinite(coordinates).all() else None,
             )
         )
-    return list({scan.id: scan for scan in listed}.values()), bundles
+    return Profiles(list({scan.id: scan for scan in listed}.values()), bundles, offer)

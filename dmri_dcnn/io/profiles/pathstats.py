@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +16,10 @@ from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.datasets.tracula import choose_runs, tract_run, visits, warn_of_mixed_runs
 from dmri_dcnn.io.formats.text import read_text
 from dmri_dcnn.io.formats.tractograms import BEST_PATH, read_best_path
-from dmri_dcnn.io.profiles.tables import MEASURES, Rows, numbers_in
+from dmri_dcnn.io.profiles.tables import Rows, numbers_in
 from dmri_dcnn.io.profiles.tracula_stats import cells_under
 from dmri_dcnn.listing import listing
+from dmri_dcnn.measures import OF_TENSOR
 
 _SMOOTHING_ROWS = 1.5
 
@@ -52,7 +54,7 @@ def _read(path: Path) -> _Profile:
     lines = [line for line in text.splitlines() if line.strip() and not line.startswith("#")]
     cells = cells_under(lines[0].split() if lines else [], lines[1:], path)
     table = pd.DataFrame({name.lower(): numbers_in(cells[name], path) for name in cells})
-    if not {*"xyz", *MEASURES} <= {*table} or not np.isfinite(table[[*"xyz"]]).all(axis=None):
+    if not {*"xyz", *OF_TENSOR} <= {*table} or not np.isfinite(table[[*"xyz"]]).all(axis=None):
         raise InputError(f"{path} lacks some of x y z AD RD MD FA. Run dmri_pathstats again.")
     voxels = table[[*"xyz"]].to_numpy()
     if not np.ptp(voxels, axis=0).any():
@@ -108,7 +110,7 @@ def _by_length(profile: _Profile, values: Array, nodes: int) -> Array:
 
 
 def _tract(
-    name: str, profiles: dict[str, _Profile], columns: list[str], *, orient: bool
+    name: str, profiles: dict[str, _Profile], columns: dict[str, str], *, orient: bool
 ) -> pd.DataFrame:
     """Return rows whose nodes correspond across scans."""
     lengths = [len(profile.voxels) for profile in profiles.values()]
@@ -125,10 +127,12 @@ def _tract(
     tables = []
     for (scan, profile), backwards in zip(profiles.items(), turned, strict=True):
         # Zeros lie outside the mask, and must not be blended into their neighbours.
-        measures = profile.measures[columns]
-        values = measures.where(measures > 0).to_numpy()
+        measures = profile.measures[[*columns.values()]]
+        outside = (profile.measures[columns["md"]].to_numpy() <= 0)[:, None]
+        positive = (measures.to_numpy() > 0) | ~np.isin([*columns], OF_TENSOR)
+        values = np.where(positive & ~outside, measures, np.nan)
         values = values if stacked else _by_length(profile, values, nodes)
-        table = pd.DataFrame(values[:: -1 if backwards else 1], columns=MEASURES)
+        table = pd.DataFrame(values[:: -1 if backwards else 1], columns=[*columns])
         tables.append(table.assign(scan=scan, bundle=name, node=np.arange(nodes)))
     return pd.concat(tables)
 
@@ -152,10 +156,11 @@ def read_pathstats(root: Path, files: Sequence[Path], suffix: str | None) -> Row
         reason = next(reasons, f"none belongs to the run {suffix}. Correct the suffix")
         raise InputError(f"{root} holds no usable pathstats.byvoxel.txt: {reason}.")
     # Averages over all sampled paths are less noisy, so either every scan uses them, or none.
-    averages = [f"{measure}_avg" for measure in MEASURES]
-    everywhere = all(
-        {*averages} <= {*p.measures} for tract in tracts.values() for p in tract.values()
+    shared = reduce(
+        pd.Index.intersection, (p.measures.columns for t in tracts.values() for p in t.values())
     )
+    names = [name for name in shared if name not in [*"xyz"] and not name.endswith("_avg")]
+    everywhere = all(f"{name}_avg" in shared for name in OF_TENSOR)
     if not everywhere:
         log.warning("Some files lack the _Avg columns, so all scans use their best path's values.")
     # Within one release, all paths run the same way.
@@ -163,6 +168,6 @@ def read_pathstats(root: Path, files: Sequence[Path], suffix: str | None) -> Row
         {scan.id: [path.parent for path in located[scan.id].values()] for scan in scans}
     )
     orient = mixed or len({p.on_reference for tract in tracts.values() for p in tract.values()}) > 1
-    columns = averages if everywhere else list(MEASURES)
+    columns = {n: f"{n}_avg" if everywhere and f"{n}_avg" in shared else n for n in names}
     tables = [_tract(name, tract, columns, orient=orient) for name, tract in tracts.items()]
     return scans, pd.concat(tables, ignore_index=True)

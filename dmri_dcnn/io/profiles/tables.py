@@ -2,7 +2,9 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -24,12 +26,12 @@ from dmri_dcnn.io.formats.tables import (
 )
 from dmri_dcnn.io.formats.text import NotTextError, read_text
 from dmri_dcnn.listing import listing
+from dmri_dcnn.measures import LABELS, OF_TENSOR, label_of, measure_name
 
 COMPONENTS = ("dxx", "dxy", "dyy", "dxz", "dyz", "dzz")
-MEASURES = ("fa", "md", "ad", "rd")
 
 Rows = tuple[list[Scan], pd.DataFrame]
-"""The scans, and a table of ``scan``, ``bundle``, ``node`` and whichever numbers there are."""
+"""The scans, and a table of ``scan``, ``bundle``, ``node`` and any other columns."""
 
 _KEYS = {
     "subject": ("subjectid", "participantid", "subject", "participant"),
@@ -37,10 +39,13 @@ _KEYS = {
     "node": ("nodeid", "node"),
     "session": SESSION_NAMES,
 }
-_NUMBERS = {
-    **{name: (name, f"dti{name}", f"dki{name}") for name in MEASURES},
+CORE = {
+    **{name: (name, f"dti_{name}", f"dki_{name}") for name in OF_TENSOR},
     **{name: (name,) for name in (*COMPONENTS, "x", "y", "z", "measured")},
 }
+"""The columns with a meaning of their own, and their names in order of preference."""
+_SPELLINGS = {plain(name): name for names in CORE.values() for name in names}
+_ROW_NUMBERS = re.compile(r"|unnamed.*|index|level_0|scan")
 _TRACTSEG_BUNDLE = (
     r"(af|atr|cg|cst|fpt|fx|icp|ifo|ilf|mlf|or|popt|scp|str|uf|slf_?i+|s?t_?[a-z]{3,5})"
     r"_?(left|right)|cc_?[1-7]"
@@ -87,7 +92,7 @@ def _owner(path: Path, root: Path, name: str) -> Scan:
 
 
 def _read_long(path: Path | Frame, keys: Sequence[str]) -> pd.DataFrame:
-    """Read a long table: the keys under our names, and known measures under their plain names."""
+    """Read a long table: the keys under our names, and other columns as measures."""
     cells = read_table(
         path,
         lambda row: all(not {*_KEYS[key]}.isdisjoint(row) for key in keys),
@@ -102,23 +107,16 @@ def _read_long(path: Path | Frame, keys: Sequence[str]) -> pd.DataFrame:
         raise InputError(
             f"{path}: data row {blank.idxmax() + 1} lacks its subject, tract or node. Fill it in."
         )
-    known = {alias for aliases in _NUMBERS.values() for alias in aliases}
-    for name in cells:
-        if plain(name) in known:
-            if plain(name) in table:
-                raise InputError(f"{path} has two columns for '{name}'. Rename one.")
-            table[plain(name)] = numbers_in(cells[name], path)
+    for column in cells.columns.difference([*roles.values()], sort=False):
+        name = _SPELLINGS.get(plain(column), measure_name(column))
+        if name in table and name in _SPELLINGS.values():
+            raise InputError(f"{path} has two columns for '{column}'. Rename one.")
+        if name not in {*table, *_KEYS} and not _ROW_NUMBERS.fullmatch(name):
+            # Other columns may hold text. That is an error only if one of them is to be tested.
+            table[name] = cells[column]
+            with suppress(*() if name in _SPELLINGS.values() else [InputError]):
+                table[name] = numbers_in(cells[column], path)
     return table
-
-
-def _under_our_names(table: pd.DataFrame) -> pd.DataFrame:
-    """Rename the measures' columns to our names.
-
-    They are chosen once for the cohort, so one scan's DKI is never compared with another's DTI.
-    """
-    filled = [name for name in table if name in COMPONENTS or table[name].notna().any()]
-    numbers = {role: table[name] for role, name in columns_by_role(filled, _NUMBERS).items()}
-    return table[["scan", "bundle", "node"]].assign(**numbers)
 
 
 def read_group_table(path: Path | Frame) -> Rows:
@@ -130,7 +128,7 @@ def read_group_table(path: Path | Frame) -> Rows:
     visits = table[["subject", "session"]].drop_duplicates()
     scans = [scan_named(*visit) for visit in visits.itertuples(index=False)]
     table = table.merge(visits.assign(scan=[scan.id for scan in scans]), how="left")
-    return scans, _under_our_names(table)
+    return scans, table.drop(columns=["subject", "session"])
 
 
 def _require_alike(tables: dict[Path, pd.DataFrame], owners: dict[Path, str]) -> None:
@@ -163,7 +161,8 @@ def read_pyafq_tables(root: Path, files: Sequence[Path]) -> Rows:
         for path, scan in scans.items()
     }
     _require_alike(tables, {path: scan.id for path, scan in scans.items()})
-    return list(scans.values()), _under_our_names(pd.concat(tables.values(), ignore_index=True))
+    rows = pd.concat(tables.values(), ignore_index=True)
+    return list(scans.values()), rows.drop(columns=["subject", "session"], errors="ignore")
 
 
 def is_tractseg_table(path: Path) -> bool:
@@ -178,17 +177,25 @@ def is_tractseg_table(path: Path) -> bool:
         return False
 
 
-def _tractseg_name(path: Path) -> tuple[str, str | None]:
-    """Return what is left of the file's name for an ID, and the measure that it ends in."""
+def _tractseg_name(path: Path, root: Path, neighbours: int) -> tuple[str, str | None]:
+    """Return what is left of the file's name for an ID, and the measure that it ends in.
+
+    Any word can be the measure if the folder says whose the file is, and holds several.
+    """
     name = re.sub(r"(?i)[_.-]?tractometry", "", path.stem).strip("_.-")
-    if match := re.fullmatch(rf"(?i)(?:(.*)[_.-])?({'|'.join(MEASURES)})", name):
+    is_one_scans = path.parent != root and neighbours > 1
+    # T1, T2 and R1 could as well be a visit or a run.
+    known = (word for word in LABELS if not re.fullmatch(r"[tr]\d", word))
+    words = "|".join([*known, *[r"[a-z][a-z0-9]*"] * is_one_scans])
+    if match := re.fullmatch(rf"(?i)(?:(.*)[_.-])?({words})", name):
         return match[1] or "", match[2].lower()
     return name, None
 
 
 def read_tractseg_tables(root: Path, files: Sequence[Path]) -> Rows:
     """Read TractSeg's tables of one scan and one measure each, with a column per bundle."""
-    names = {path: _tractseg_name(path) for path in files}
+    folders = Counter(path.parent for path in files)
+    names = {path: _tractseg_name(path, root, folders[path.parent]) for path in files}
     measures = {path: measure for path, (_, measure) in names.items() if measure}
     if unnamed := [path for path in files if path not in measures]:
         if "fa" in measures.values():
@@ -206,7 +213,7 @@ def read_tractseg_tables(root: Path, files: Sequence[Path]) -> Rows:
         )
         tables[path] = stack_columns(cells, path, "bundle", measure).assign(scan=scans[path].id)
     _require_alike(
-        tables, {path: f"{scans[path].id} ({measures[path].upper()})" for path in tables}
+        tables, {path: f"{scans[path].id} ({label_of(measures[path])})" for path in tables}
     )
     return list(scans.values()), side_by_side(list(tables.values()))
 

@@ -11,10 +11,11 @@ from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.datasets.scans import scan_named
 from dmri_dcnn.io.formats.text import read_text
 from dmri_dcnn.io.profiles.tables import Rows, numbers_in, side_by_side, stack_columns
+from dmri_dcnn.measures import measure_name
 
 _NAME = re.compile(
     r"(?P<tract>[^_]+)(_(AS|PP))?[._](?P<suffix>avg\d+_[a-z]+_[a-z]+)"
-    r"\.(?P<content>(FA|MD|AD|RD)(_Avg)?|path\.mean)\.txt"
+    r"\.(?P<content>FA|MD|AD|RD|[A-Za-z]\w*_Avg|path\.mean)\.txt"
 )
 _MEAN_PATH = "path.mean"
 
@@ -50,7 +51,10 @@ def _tract(name: str, files: dict[str, Path]) -> pd.DataFrame:
     measures = [content for content in files if content.endswith("_Avg")] or [
         content for content in files if content != _MEAN_PATH
     ]
-    tables = [_table(files[stat], stat[:2].lower()).assign(bundle=name) for stat in measures]
+    tables = [
+        _table(files[stat], measure_name(stat.removesuffix("_Avg"))).assign(bundle=name)
+        for stat in measures
+    ]
     for content, table in zip(measures, tables, strict=True):
         if not table[["scan", "node"]].equals(tables[0][["scan", "node"]]):
             raise InputError(

@@ -16,10 +16,10 @@ from dmri_dcnn.io.store.study import Study
 
 RESULTS, REPORT = "pvalues.json", "report.json"
 """The sidecars of the results, and of their report."""
-TABLES = ("pvalues", "nodes", "subjects")
+TABLES = ("pvalues", "nodes", "subjects", "measures", "overall")
 FILES = (*(f"{name}.tsv" for name in TABLES), "null.npz")
 
-_NAMES = ("bundle", "participant_id")
+_NAMES = ("bundle", "participant_id", "measure")
 _OTHER_TEXT = ("group", "reference", "reason", "note", "flags", "driver")
 
 
@@ -32,6 +32,8 @@ class ResultsRecord(Sidecar):
     scheme: str
     scan_covariates: list[str]
     dcnn_share: float
+    measures: NotRequired[list[str]]
+    noise_from_other_bundles: NotRequired[bool]
     selection: NotRequired[Json]
     failed_scans: list[str]
     sequences_key: str
@@ -45,9 +47,9 @@ class Results:
 
     Attributes
     ----------
-    pvalues, nodes, subjects
-        The tables of the files with these names: a row per bundle, per node, and per bundle and
-        scan.
+    pvalues, nodes, subjects, measures, overall
+        The tables of the files with these names: a row per bundle, per node, per bundle and scan,
+        per bundle and measure, and one for all bundles. Release 0.1 has only the first three.
     nulls
         By test and then by bundle, the statistic of every permutation, the observed one first.
     record
@@ -59,6 +61,8 @@ class Results:
     pvalues: pd.DataFrame
     nodes: pd.DataFrame
     subjects: pd.DataFrame
+    measures: pd.DataFrame
+    overall: pd.DataFrame
     nulls: Mapping[str, Mapping[str, Array]]
     record: ResultsRecord
     folder: Path | None = None
@@ -118,5 +122,9 @@ def read_results(folder: Path) -> Results:
         }
         for test, rows in stored.items()
     }
-    pvalues, nodes, subjects = (_read_table(folder / f"{name}.tsv") for name in TABLES)
-    return Results(pvalues, nodes, subjects, nulls, record, folder)
+    files = {name: f"{name}.tsv" for name in TABLES}
+    tables = {
+        name: _read_table(folder / file) if file in record["outputs"] else pd.DataFrame()
+        for name, file in files.items()
+    }
+    return Results(**tables, nulls=nulls, record=record, folder=folder)

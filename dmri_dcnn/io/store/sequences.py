@@ -26,7 +26,7 @@ from dmri_dcnn.io.store.sidecars import (
 SEQUENCES, FRAME = "sequences.h5", "frame.safetensors"
 """The sequences; and for a study of scans, each bundle's mean line, by its name."""
 
-_ARRAYS = ("nodes", "points", "fa", "coordinates", "measured")
+_ARRAYS = ("nodes", "points", "coordinates", "measured")
 
 
 class ScanQuality(TypedDict):
@@ -69,6 +69,10 @@ class SequencesRecord(Sidecar):
     fit: NotRequired[Json | None]
 
 
+def _stored_as(measure: str) -> str:
+    return measure if measure == "fa" else f"measure {measure}"
+
+
 def write_sequences(path: Path, bundles: Iterable[BundleSequences]) -> None:
     """Write one bundle at a time. Groups are numbered from 0."""
     with new_hdf5(path) as file:
@@ -81,6 +85,10 @@ def write_sequences(path: Path, bundles: Iterable[BundleSequences]) -> None:
             for name in _ARRAYS:
                 if (values := getattr(bundle, name)) is not None:
                     group[name] = values
+                if name == "points":
+                    group.update({_stored_as(key): array for key, array in bundle.measures.items()})
+            if {*bundle.measures} - {"fa"}:
+                group.attrs["measures"] = json.dumps([*bundle.measures])
 
 
 @dataclass(frozen=True)
@@ -141,9 +149,11 @@ def read_membership(stored: Fingerprint) -> dict[str, Membership]:
 def read_bundle(stored: Fingerprint, name: str) -> BundleSequences:
     with _groups(stored) as groups:
         group = groups[name]
+        names = json.loads(group.attrs.get("measures", '["fa"]' if "fa" in group else "[]"))
         return BundleSequences(
             name,
             group.attrs["kind"],
+            measures={key: _member(group, _stored_as(key))[()] for key in names},
             **vars(_membership(group)),
             **{key: _member(group, key)[()] for key in _ARRAYS if key in group},
         )
