@@ -20,7 +20,12 @@ LABELS = {name: name.upper() for name in (*DIFFUSIVITIES, *_ABBREVIATIONS.split(
 
 def measure_name(text: str) -> str:
     """Return a column's or a file's name for a measure as the output columns spell it."""
-    return re.sub(r"\W+", "_", text.strip().casefold()).strip("_")
+    return re.sub(r"\W+", "_", text.casefold().replace("*", "star")).strip("_")
+
+
+def is_never_zero(name: str) -> bool:
+    """Return whether a 0 in a map of this measure can only be background, or a failed fit."""
+    return name.rpartition("_")[2] in (*OF_TENSOR, "qt1", "t1", "t2", "r1")
 
 
 def label_of(name: str) -> str:
@@ -50,10 +55,12 @@ class Offer:
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*(TENSOR, *OF_TENSOR) * self.tensor, *self.scalars]))
+        """The measures, in an order that is the same for every input: networks depend on it."""
+        first = [name for name in (TENSOR, *OF_TENSOR) if self.tensor or name in self.scalars]
+        return [*first, *sorted({*self.scalars} - {*first})]
 
     def choose(self, wanted: Sequence[str] = ()) -> tuple[str, ...]:
-        """Return the measures that the user means, in the input's order.
+        """Return the measures that the user means, in the order of `names`.
 
         By default they are the tensor, or else those of its measures that are there, or else all.
         """

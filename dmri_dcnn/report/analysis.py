@@ -10,7 +10,7 @@ import pandas as pd
 
 from dmri_dcnn.diffusion.scalars import Array
 from dmri_dcnn.kinds.base import DataKind
-from dmri_dcnn.measures import DIFFUSIVITIES, label_of
+from dmri_dcnn.measures import DIFFUSIVITIES, OF_TENSOR, TENSOR, label_of
 from dmri_dcnn.stats.design import Design
 
 ALPHA = 0.05
@@ -108,17 +108,44 @@ class Analysis:
         ]
         return [*self.design.covariates, *blocks, *technical]
 
+    @property
+    def chosen(self) -> list[str]:
+        """Return the measures that were analysed, with ``tensor`` for the whole tensor."""
+        return self.record.get("measures", [TENSOR])
+
+    @property
+    def beside_tensor(self) -> list[str]:
+        """Return the labels of any measures that were analysed together with the tensor."""
+        return [label_of(name) for name in self.chosen if name != TENSOR and TENSOR in self.chosen]
+
+    @property
+    def contents(self) -> str:
+        return ", ".join([self.kind.label, *self.beside_tensor])
+
     def _has(self, column: str) -> bool:
         column += next(iter(self.contrasts))
         return column in self.nodes and bool(self.nodes[column].notna().any())
 
     @cached_property
     def scalars(self) -> list[Measure]:
-        """Return the measures that have a sign. The first is the one to show if only one is."""
+        """Return the measures that have a sign."""
         names = self.measures.get("measure", ("fa", "gfa", *DIFFUSIVITIES))
         units = {name: ("µm²/ms", 1000) if name in DIFFUSIVITIES else ("", 1) for name in names}
         shown = (name for name in units if self._has(f"{name}_{self.effect}"))
         return [Measure(name, label_of(name), *units[name]) for name in shown]
+
+    @property
+    def leads_by_p(self) -> bool:
+        """Whether there are several measures, and no custom says which of them to show."""
+        return len(self.scalars) > 1 and any(m.column not in OF_TENSOR for m in self.scalars)
+
+    @cached_property
+    def leading(self) -> Measure:
+        """Return the measure to show where only one is."""
+        if not self.leads_by_p:
+            return self.scalars[0]
+        p = self.measures.groupby("measure")["p"].min().fillna(np.inf)
+        return min(self.scalars, key=lambda measure: p[measure.column])
 
     @cached_property
     def lengths(self) -> list[Measure]:

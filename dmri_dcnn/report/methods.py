@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from dmri_dcnn.kinds.tensor import Tensors
+from dmri_dcnn.measures import TENSOR, label_of
 from dmri_dcnn.report.analysis import Analysis
 from dmri_dcnn.report.wording import counted, number, series, span
 
@@ -25,6 +27,24 @@ _TECHNICAL = {
 }
 
 
+def _maps(analysis: Analysis) -> list[str]:
+    return analysis.stages["options"].get("maps", [])
+
+
+def _means(analysis: Analysis) -> Iterator[str]:
+    """Say what was taken at each node of a scan."""
+    maps = _maps(analysis)
+    derived = [label_of(name) for name in analysis.chosen if name not in (*maps, "fa")]
+    if TENSOR in analysis.chosen or not analysis.chosen:
+        yield analysis.kind.mean_in_words
+    elif derived:
+        yield f"the {series(derived)} of {Tensors.mean_in_words}"
+    if "fa" in analysis.chosen and "fa" not in maps:
+        yield "the weighted mean of the tensors' FA"
+    if maps:
+        yield f"the weighted mean of each scan's existing map of {series(map(label_of, maps))}"
+
+
 def _fitting(analysis: Analysis) -> Iterator[str]:
     fit, quality = analysis.stages["fit"], analysis.stages["quality"]
     scans = [quality[scan] for scan in analysis.included["participant_id"].unique()]
@@ -41,9 +61,7 @@ def _fitting(analysis: Analysis) -> Iterator[str]:
             f"Diffusion tensors were fitted by {_TENSOR_FITS[fit['method']]} to the b = 0 volumes "
             f"and these shells {protocols}, with b in s/mm²."
         )
-    if {"tensor"} & {*analysis.record.get("measures", {"tensor"})} and (
-        given := len(scans) - len(fitted)
-    ):
+    if {*analysis.chosen} - {*_maps(analysis)} and (given := len(scans) - len(fitted)):
         yield f"The diffusion tensors of {counted(given, 'scan')} had been fitted beforehand."
 
 
@@ -51,6 +69,9 @@ def _sampling(analysis: Analysis) -> Iterator[str]:
     nodes = span(analysis.nodes["bundle"].value_counts())
     if analysis.source == "profiles":
         held = analysis.kind.point_in_words
+        if TENSOR not in analysis.chosen:
+            held = series(map(label_of, analysis.chosen))
+        held += f", beside {series(analysis.beside_tensor)}" if analysis.beside_tensor else ""
         yield f"Tract profiles of {nodes} nodes were read from tables, each node holding {held}."
         return
     if analysis.source == "tracula":
@@ -58,7 +79,7 @@ def _sampling(analysis: Analysis) -> Iterator[str]:
     yield from _fitting(analysis)
     yield (
         f"Each bundle was sampled at {nodes} equally spaced nodes along its centre line, taking "
-        f"{analysis.kind.mean_in_words} where its streamlines cross each node's plane."
+        f"{series(_means(analysis))} where its streamlines cross each node's plane."
     )
     yield (
         "Each scan was rotated into a common frame, found by generalised Procrustes analysis of "
@@ -117,6 +138,10 @@ def _statistics(analysis: Analysis) -> Iterator[str]:
     options = analysis.options
     network = options["model"].upper()
     yield analysis.kind.geometry_in_words(options["geometry"])
+    if beside := analysis.beside_tensor:
+        own = ", and by a second network whose statistic was added to the tensors'"
+        own *= options["test"] != "profile"
+        yield f"Beside them, values of {series(beside)} were compared on a linear scale{own}."
     if options["test"] != "profile":
         groups = (
             "each group"

@@ -69,7 +69,7 @@ def _effects(analysis: Analysis, bundle: str, measure: Measure, axes: Axes) -> N
 
 
 def _overview_panel(analysis: Analysis, bundle: str, axes: Axes) -> None:
-    measure, along = analysis.scalars[0], analysis.along(bundle)
+    measure, along = analysis.leading, analysis.along(bundle)
     axes.set_title(bundle_title(analysis, bundle))
     if not analysis.levels:
         _effects(analysis, bundle, measure, axes)
@@ -105,7 +105,7 @@ def _adjustment(analysis: Analysis) -> str:
 
 def overview(analysis: Analysis) -> Picture:
     """Draw the leading measure along every tested bundle."""
-    name, group = analysis.scalars[0].name, analysis.options["group"]
+    name, group = analysis.leading.name, analysis.options["group"]
     if analysis.levels:
         heading, band = f"Mean {name} along each bundle, by {group}", "95% CI of the difference"
         drawn = (
@@ -144,6 +144,8 @@ def close_up(analysis: Analysis, bundle: str) -> Picture:
         signed, unsigned = (f"Per {step} of {shortened(group, 16)}" for step in ("unit", "SD"))
         drawn, titled = f"The change with {group}", []
     titled += [(signed, _effects, measure) for measure in analysis.scalars]
+    if len(analysis.scalars) not in (1, 2, 4):  # Rows would not line up, so pair the panels.
+        titled.sort(key=lambda panel: analysis.scalars.index(panel[2]))
     titled += [(unsigned, _effects, measure) for measure in analysis.lengths]
     panels: list[Panel] = [
         partial(_titled, title, partial(paint, analysis, bundle, measure))

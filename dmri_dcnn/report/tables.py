@@ -62,7 +62,7 @@ def pvalue_table(analysis: Analysis) -> Table:
 
 
 def effect_table(analysis: Analysis) -> Table:
-    measure, marked = analysis.scalars[0], []
+    measure, marked = analysis.leading, []
     rows: list[list[str]] = []
     for row in _by_p(analysis):
         if np.isnan(row["p"]):

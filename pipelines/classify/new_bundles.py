@@ -18,6 +18,7 @@ from dmri_dcnn.io.store.sidecars import Json, key_of
 from dmri_dcnn.kinds import kind_of
 from dmri_dcnn.kinds.scalar import Scalars
 from dmri_dcnn.listing import listing, log_failures
+from dmri_dcnn.measures import TENSOR
 from dmri_dcnn.pipelines.classify.bundle_dataset import LINE
 from dmri_dcnn.pipelines.execution.workers import one_thread_each
 from dmri_dcnn.pipelines.sequences.current import current_sequences
@@ -127,6 +128,7 @@ def _from_scans(study: Workspace, data: str, embedding: Embedding) -> NewBundles
     """Turn each scan into the training cohort's frame, and sample it at that cohort's nodes."""
     cohort, frame = study.cohort, embedding.description["frame"]
     names = _shared_bundles(embedding, cohort.bundles)
+    measures = cohort.measures(data, _measures(embedding) or [TENSOR] * (data == TENSOR))
     lines = {name: embedding.arrays[LINE + name] for name in frame["nodes"]}
     with one_thread_each(), study.working_on(data):
         fitted = fit_study(study, data)
@@ -143,7 +145,7 @@ def _from_scans(study: Workspace, data: str, embedding: Embedding) -> NewBundles
                 centres[scan] = {name: line for name, line in scan_lines.items() if name in lines}
         nodes = {name: frame["nodes"][name] for name in names}
         stage = f"predictions/{key_of(data, nodes, lines[names[0]].tolist())[:12]}"
-        sampler = Sampler(study, data, cohort.measures(data, _measures(embedding)), stage, nodes)
+        sampler = Sampler(study, data, measures, stage, nodes)
         sampler.run(align(centres, lines)[0] if centres else {})
         scans = [scan.id for scan in cohort.scans]
         bundles = _without_gaps(sampler.read(name) for name in names)

@@ -32,10 +32,13 @@ from dmri_dcnn.pipelines.sequences.fit import FitRecord
 from dmri_dcnn.pipelines.sequences.sample import Sampler
 from dmri_dcnn.pipelines.sequences.screen import screen_sequences
 from dmri_dcnn.pipelines.sequences.trace import TraceRecord, footprints_file, trace_study
+from dmri_dcnn.pipelines.study.cohort import gap_cause
 from dmri_dcnn.pipelines.study.flags import protocols_message, scan_flags
 from dmri_dcnn.pipelines.study.scan_columns import motion_of
 from dmri_dcnn.pipelines.study.workspace import Workspace
 from dmri_dcnn.settings import SequenceSettings
+
+_UNUSABLE = "lie outside the image or mask, or on unusable voxels"
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +70,7 @@ class _Assembly:
     def _bundles(self) -> Iterator[BundleSequences]:
         cohort, outside = self.study.cohort, "it lies outside the image or mask"
         maps = [name for name in self.measures if name in cohort.offer.scalars]
+        outside += f", or has no value of {' or '.join(maps)}" if maps else ""
         for name in cohort.bundles:
             bundle, traced = self.sampler.read(name), self.traced.items()
             why = {scan: outside for scan, record in traced if name in record["streamlines"]}
@@ -79,7 +83,7 @@ class _Assembly:
             )
             if bundle.scans:
                 places = interpolation(STATIONS, len(bundle.nodes)) @ self.lines[name]
-                cause = "lie outside the image or mask, or on unusable voxels"
+                cause = gap_cause(_UNUSABLE, self.measures)
                 bundle = fill_missing(replace(bundle, coordinates=places), cause)
             yield bundle
 
@@ -175,6 +179,8 @@ def assemble(
     stages = key_of(read, motion, fitted.failures, traced.failures)
     options = asdict(settings) | {"cohort": study.cohort.key, "stages": stages}
     options |= {"measures": measures} if {*measures} - {TENSOR} else {}
+    if mapped := [name for name in measures if name in study.cohort.offer.scalars]:
+        options["maps"] = mapped
     assembly = _Assembly(study, data, measures, fitted.results, traced.results, failures, motion)
     maps = {f"{s.id} {name}": s.map(name) for s in scans for name in measures if name in s.maps}
     job = Job(

@@ -23,6 +23,7 @@ from dmri_dcnn.io.store.samples import read_samples, write_samples
 from dmri_dcnn.io.store.sidecars import Sidecar
 from dmri_dcnn.io.store.study import file_name
 from dmri_dcnn.kinds import KINDS
+from dmri_dcnn.measures import is_never_zero
 from dmri_dcnn.pipelines.execution.job import RECORD, Job
 from dmri_dcnn.pipelines.sequences.fit import fitted_image
 from dmri_dcnn.pipelines.sequences.trace import footprints_file
@@ -49,10 +50,11 @@ def _fitted(image: Path, voxels: NDArray[np.intp]) -> Array:
     return read_voxels(image, voxels).T
 
 
-def _mapped(image: Path, reference: Path, mask: Path | None, voxels: NDArray[np.intp]) -> Array:
+def _mapped(scan: Scan, measure: str, voxels: NDArray[np.intp]) -> Array:
     """Return a map's values beside a column of ones, since 0 may be a value of a measure."""
+    reference, mask = scan.reference
     grid = grid_of(open_image(reference))
-    values = read_map(image, grid, voxels)
+    values = read_map(scan.map(measure), grid, voxels, no_zeros=is_never_zero(measure))
     usable = np.isfinite(values) & np.isin(voxels, read_mask(mask, grid), kind="table")
     return np.column_stack([np.where(usable, values, 0), usable])
 
@@ -105,7 +107,7 @@ class Sampler:
         inputs = {"traces": traces}
         if measure:
             data, image, mask = "scalar", scan.map(measure), scan.reference[1]
-            read = partial(_mapped, image, *scan.reference)
+            read = partial(_mapped, scan, measure)
             inputs |= {"mask": mask} if mask else {}
         options = {
             "nodes": self.nodes,

@@ -23,7 +23,7 @@ from dmri_dcnn.io.profiles.sources import find_profiles
 from dmri_dcnn.io.store.sidecars import Fingerprint, fingerprint, key_of
 from dmri_dcnn.io.store.study import SETTINGS, Study
 from dmri_dcnn.listing import by_reason, listing
-from dmri_dcnn.measures import Offer
+from dmri_dcnn.measures import OF_TENSOR, TENSOR, Offer
 from dmri_dcnn.stats.design import Design, DesignSpec, build_design
 
 EXCLUDED, NOT_IN_INPUT = f"excluded in {SETTINGS}", "no such bundle in the input"
@@ -84,7 +84,8 @@ class Cohort:
         absent = self.absent(profile.name, profile.scans, {})
         kept = profile.among([scan.id for scan in self.scans if scan.id not in absent])
         kept = select_measures(kept, measures)
-        return fill_missing(replace(kept, left_out=absent), "are missing or not positive")
+        cause = gap_cause("are missing or not positive", measures)
+        return fill_missing(replace(kept, left_out=absent), cause)
 
     def measures(self, data: str, wanted: Sequence[str]) -> tuple[str, ...]:
         """Return the measures to analyse, and say which are left aside. ODFs have none."""
@@ -96,6 +97,9 @@ class Cohort:
         if not wanted and (aside := self.offer.left_aside(chosen)):
             text = "Analysing %s, and leaving aside %s. --measures chooses others."
             log.info(text, ", ".join(chosen), listing(aside, 30))
+            # Where all columns are taken, one typing error would otherwise drop a measure unseen.
+            for reason in self.offer.unusable.values() if _others(chosen) else ():
+                log.warning("Not analysed. %s", reason)
         return chosen
 
     def spelled(self, spec: DesignSpec) -> DesignSpec:
@@ -131,6 +135,18 @@ class Cohort:
         spec = self.spelled(spec)
         with concerning(self.participants.source):
             return build_design(table, spec)
+
+
+def _others(measures: Sequence[str]) -> list[str]:
+    return [name for name in measures if name not in (TENSOR, *OF_TENSOR)]
+
+
+def gap_cause(usual: str, measures: Sequence[str]) -> str:
+    """Return why a scan's nodes can be missing. ``usual`` holds for the tensor's measures."""
+    if not (others := _others(measures)):
+        return usual
+    cause = f"have no {' or '.join(others)} (or zeros throughout)"
+    return cause if len(others) == len(measures) else f"{cause}, or {usual}"
 
 
 def _bundle_names(scans: Sequence[Scan], profiles: Sequence[BundleSequences]) -> list[str]:

@@ -27,7 +27,7 @@ def bundles(kind):
     if kind == "odf":
         return [as_bundle(b.name, odf_sequences(b.points, directions())) for b in as_tensors]
     if kind == "scalar":
-        return [replace(b, kind=kind, points=b.fa[..., None]) for b in as_tensors]
+        return [replace(b, kind=kind, points=b.measures["fa"][..., None]) for b in as_tensors]
     return as_tensors
 
 

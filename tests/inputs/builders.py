@@ -160,5 +160,7 @@ def assert_same_sequences(actual, expected, tolerance=1e-7):
     assert list(actual) == list(expected)
     for name, bundle in expected.items():
         np.testing.assert_allclose(actual[name].points, bundle.points, atol=tolerance, rtol=0)
-        np.testing.assert_allclose(actual[name].fa, bundle.fa, atol=1000 * tolerance, rtol=0)
+        np.testing.assert_allclose(
+            actual[name].measures["fa"], bundle.measures["fa"], atol=1000 * tolerance, rtol=0
+        )
         np.testing.assert_allclose(actual[name].coordinates, bundle.coordinates, atol=0.01)

@@ -88,7 +88,7 @@ FOLDERS = {
 def assert_true_profiles(bundle):
     assert bundle.scans == IDS
     np.testing.assert_allclose(bundle.points, np.stack([AD, RD, RD], -1)[..., None] * np.eye(3))
-    np.testing.assert_allclose(bundle.fa, FA)
+    np.testing.assert_allclose(bundle.measures["fa"], FA)
 
 
 def study_of(tmp_path, source, ids=IDS):
@@ -110,7 +110,7 @@ def test_every_layout_gives_the_true_profiles_and_never_stale_ones(tmp_path, lay
         for spelling in (str(FA[-1, 3]), f"{FA[-1, 3]:.18e}"):
             if spelling in path.read_text():
                 write(path, path.read_text().replace(spelling, "0.123"))
-    assert only_bundle(study).fa[-1, 3] == 0.123
+    assert only_bundle(study).measures["fa"][-1, 3] == 0.123
 
 
 TABLES = {
@@ -147,7 +147,7 @@ def test_six_components_are_read_by_name(tmp_path):
         (lambda table: table.assign(rd="low"), "column 'rd' holds 'low' in data row 1"),
         (lambda table: pd.concat([table, table.assign(tractID="cst left")]), "Spell them alike"),
         (lambda table: table.assign(dxx=1e-3), "lacks dxy"),
-        (lambda table: table.drop(columns=["fa", "ad", "rd"]), "too few measures"),
+        (lambda table: table.drop(columns=["fa", "ad", "rd", "md"]), "no measure to test"),
         (lambda table: table.drop(columns="nodeID"), "subjectID, tractID, nodeID"),
     ],
 )
@@ -175,14 +175,14 @@ def test_fa_alone_is_named_and_tested(tmp_path):
     study = tmp_path / "study"
     started = init(study, "profiles", tmp_path / "in", participants(tmp_path, IDS))
     table, log = analyse(study, "--group", "group", "--test", "profile", verb="permtest")
-    assert "Profiles of FA are read" in started.stderr
+    assert "Measures: fa." in started.stderr
     assert "taken to hold FA" in log
     assert table.loc["CST_left", ["n", "p_fa"]].tolist() == pytest.approx([7, 1 / 35])
 
 
 def test_sessions_of_a_group_table_name_their_people(tmp_path):
     table = pd.concat([long_table().assign(sessionID=session) for session in ("01", "ses-02")])
-    scans, _ = read_profiles(save(tmp_path / "table.csv", table))
+    scans, _, _ = read_profiles(save(tmp_path / "table.csv", table))
     assert {(scan.id, scan.person) for scan in scans} == {
         (f"{name}_ses-{session}", name) for name in IDS for session in ("01", "02")
     }
@@ -233,8 +233,8 @@ def test_pathstats_of_unequal_length_and_direction_are_made_to_correspond(tmp_pa
     write_pathstats(tmp_path, "c", ramp(17)[::-1], places=range(17, 0, -1), folder=old)
     cut = write_pathstats(tmp_path, "d", ramp(20))
     write(cut, cut.read_text().replace("# pathway end", ""))
-    scans, (bundle,) = read_profiles(tmp_path)
-    np.testing.assert_allclose(bundle.fa, np.tile(ramp(21)[:, 3], (3, 1)))
+    scans, (bundle,), _ = read_profiles(tmp_path)
+    np.testing.assert_allclose(bundle.measures["fa"], np.tile(ramp(21)[:, 3], (3, 1)))
     assert "was cut short" in scans[3].failed_bundles["lh.cst"]
 
 
@@ -242,16 +242,18 @@ def test_longitudinal_pathstats_are_measured_along_the_native_path(tmp_path):
     base = np.arange(9) ** 2
     path = write_pathstats(tmp_path, "a1.long.a", ramp(9), places=base)
     write(path.with_name("path.map.txt"), "".join(f"4 5 {z} 40 50 {z**2}\n" for z in range(9)))
-    (scan,), (bundle,) = read_profiles(tmp_path)
+    (scan,), (bundle,), _ = read_profiles(tmp_path)
     assert (scan.person, scan.session) == ("a", "a1")
-    np.testing.assert_allclose(bundle.fa[0], ramp(9)[:, 3])
+    np.testing.assert_allclose(bundle.measures["fa"][0], ramp(9)[:, 3])
 
 
 def test_averages_are_used_for_everyone_or_no_one(tmp_path):
     write_pathstats(tmp_path, "a", ramp(9))
     path = write_pathstats(tmp_path, "b", ramp(9))
     write(path, "\n".join(" ".join(line.split()[:7]) for line in path.read_text().splitlines()))
-    np.testing.assert_allclose(read_profiles(tmp_path)[1][0].fa, [0.9 * ramp(9)[:, 3]] * 2)
+    np.testing.assert_allclose(
+        read_profiles(tmp_path)[1][0].measures["fa"], [0.9 * ramp(9)[:, 3]] * 2
+    )
 
 
 def test_pathstats_of_different_people_are_never_taken_for_one_scan(tmp_path):

@@ -30,12 +30,15 @@ def values_at(image, points):
 
 @pytest.mark.filterwarnings("ignore:Mean of empty slice")
 def test_als_has_its_corticospinal_finding(real_data):
-    scans, bundles = read_profiles(real_data / "als")
+    scans, bundles, _ = read_profiles(real_data / "als")
     table = join_participants(real_data / "als" / "subjects.csv", scans).table
     assert table["class"].value_counts().to_dict() == {"ALS": 24, "CTRL": 24}
     tests, missing = {}, 0
     for bundle in bundles:
-        fa, ill = np.nanmean(bundle.fa, 1), (table.loc[bundle.scans, "class"] == "ALS").to_numpy()
+        fa, ill = (
+            np.nanmean(bundle.measures["fa"], 1),
+            (table.loc[bundle.scans, "class"] == "ALS").to_numpy(),
+        )
         tests[bundle.name] = stats.ttest_ind(fa[ill], fa[~ill], nan_policy="omit")
         missing += np.isnan(bundle.points).all((1, 2, 3)).sum()
         assert 5e-4 < np.nanmedian(bundle.points[..., 0, 0]) < 2e-3
@@ -54,15 +57,15 @@ def test_tracula_group_tables(real_data, tmp_path):
     assert all(np.isfinite(bundle.points).all() and bundle.scans for bundle in filled.values())
     cst = next(bundle for bundle in read_profiles(folder)[1] if bundle.name == "lh.cst")
     assert (cst.scans, len(cst.nodes)) == (ids, 61)
-    np.testing.assert_array_equal(cst.fa[:, 2], [0.70873, np.nan, 0.539668])
+    np.testing.assert_array_equal(cst.measures["fa"][:, 2], [0.70873, np.nan, 0.539668])
     assert cst.points[0, 0, 0, 0] == 0.00146654
     assert cst.coordinates[0].tolist() == [-4.77051, -23.7491, -27.7471]
 
 
 def test_tracula_pathstats(real_data):
-    (scan,), (bundle,) = read_profiles(real_data / "tracula-pathstats")
+    (scan,), (bundle,), _ = read_profiles(real_data / "tracula-pathstats")
     assert (scan.id, bundle.name, len(bundle.nodes)) == ("subj01", "lh.ilf", 48)
-    assert bundle.fa[0, [0, -1]].tolist() == [0.270435, 0.30275]
+    assert bundle.measures["fa"][0, [0, -1]].tolist() == [0.270435, 0.30275]
     assert bundle.points[0, 0].diagonal().tolist() == [0.000997438, 0.000651291, 0.000651291]
 
 

@@ -152,7 +152,9 @@ def test_changed_tract_is_traced_again(tmp_path, subjects, reference):
     change_tract(subjects[0], "lh.cst", lambda lines: lines[:3])
     stored, log = sequences(tmp_path / "study")
     assert "Tracing bundles: 1 done, 3 up to date" in log
-    assert not np.allclose(stored["lh.cst"].fa[0], reference["lh.cst"].fa[0], atol=1e-3)
+    assert not np.allclose(
+        stored["lh.cst"].measures["fa"][0], reference["lh.cst"].measures["fa"][0], atol=1e-3
+    )
 
 
 def test_longitudinal_best_path_is_sampled_in_the_scan_not_the_base(tmp_path, subjects):

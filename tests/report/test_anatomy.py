@@ -74,7 +74,7 @@ def test_the_methods_follow_the_fit_and_a_refit_makes_results_stale(small_tree, 
     ):
         assert phrase in page.text["methods-text"]
     assert "tests adjusted for" not in page.text["methods-text"]  # Eight scans are too few.
-    assert page.rows("pvalues")["lh.cst"]["Range of p"] == "exact"
+    assert page.rows("pvalues")["lh.cst"]["Range of p_fwe"] == "exact"
 
     command("bundle-seq", "--study", study, "--nodes", 12, "--jobs", 1)
     assert "out of date" in command("report", study / "out", "--study", study, status=1).stderr

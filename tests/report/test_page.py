@@ -54,7 +54,7 @@ def test_the_page_shows_the_numbers_in_the_tables(study, figures):
     shown = re.findall(r"-?[\d.]+", page.rows("effects")["hit"]["FA difference"])
     wanted = results.loc["hit", ["fa_diff", "fa_diff_low", "fa_diff_high"]]
     assert list(map(float, shown)) == pytest.approx(list(wanted), abs=5e-4)
-    assert page.text["summary"].strip().endswith("of 2 bundles tested: hit.")
+    assert "of 2 bundles tested: hit.\nAll bundles together: p = " in page.text["summary"]
 
     hit = nodes[nodes["bundle"] == "hit"]
     axes = panel(figures["Mean FA along each bundle, by group"], "hit")
@@ -115,7 +115,7 @@ def test_demographics_and_absences(tmp_path, figures):
     [
         (
             ["--permutations", 300, "--seed", 7],
-            ["300 random permutations (seed 7)", "first order", "0.15 for the DCNN", "Westfall"],
+            ["300 random permutations (seed 7)", "first order", "for the DCNN and", "Westfall"],
             ["Dekker", "TRACULA", "adjusted for", "Procrustes", "filled in"],
         ),
         (
@@ -155,7 +155,7 @@ def test_three_groups_of_fa_with_an_untested_bundle_and_dropped_nodes(tmp_path, 
     high, low = page.rows("effects")["hit"]["FA difference"].splitlines()
     assert high.startswith("high: ") and low.startswith("low: -0.0")
     for phrase in (
-        "its own linear scale",
+        "on a linear scale",
         "any difference among them",
         "did not allow a test of rare",
     ):

@@ -1,10 +1,10 @@
-"""BIDS derivatives: preprocessed series, such as QSIPrep's, and bundles from another folder."""
+"""BIDS derivatives: preprocessed series, such as QSIPrep's, and bundles and maps from others."""
 
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 from pathlib import Path
 
@@ -13,21 +13,23 @@ from dmri_dcnn.io.datasets.bundle_files import is_tractogram, with_bundles
 from dmri_dcnn.io.datasets.scans import Scan, scan_named
 from dmri_dcnn.io.formats.dwi import DwiFiles
 from dmri_dcnn.io.formats.folders import entities, files_below
+from dmri_dcnn.measures import OF_TENSOR, TENSOR, measure_name
 
 _ACQUISITION = ("sub", "ses", "acq", "dir", "rec", "run")
 _TEMPLATES = ("mni", "template", "icbm", "fsaverage")
+_NOT_SCALARS = ("direction", "fod", "diffusivity", TENSOR)
 
 _Search = Callable[[Path, str], list[Path]]
 
 log = logging.getLogger(__name__)
 
 
-def _series_in(root: Path) -> list[Path]:
+def _images_in(root: Path, suffix: str = "dwi") -> list[Path]:
     return sorted(
         path
         for folder in ("sub-*/dwi", "sub-*/ses-*/dwi")
         for extension in ("nii", "nii.gz")
-        for path in root.glob(f"{folder}/sub-*_dwi.{extension}")
+        for path in root.glob(f"{folder}/sub-*_{suffix}.{extension}")
     )
 
 
@@ -54,13 +56,13 @@ def _series(folder: Path) -> tuple[Path, list[Path]]:
     If there is none, any series in ``folder`` is taken.
     """
     preproc = {
-        root: [path for path in _series_in(root) if entities(path.name).get("desc") == "preproc"]
+        root: [path for path in _images_in(root) if entities(path.name).get("desc") == "preproc"]
         for root in _derivatives(folder)
     }
     roots = [folder] if preproc.get(folder) else [root for root in preproc if preproc[root]]
     if root := _only(roots, "preprocessed series", "--bids"):
         return root, preproc[root]
-    if not (series := _series_in(folder)):
+    if not (series := _images_in(folder)):
         raise InputError(
             f"{folder} holds no sub-*/[ses-*/]dwi/*_dwi.nii.gz. Give QSIPrep's output folder."
         )
@@ -85,16 +87,15 @@ def _has_tractograms(root: Path) -> bool:
     return any(_tractograms(root.glob("sub-*")))
 
 
-def find_bundles(folder: Path) -> Path | None:
-    """Find the derivatives with streamlines.
+def _near(folder: Path, *roots: Path) -> list[Path]:
+    """Return the derivatives of one data set. Other data sets may reuse the IDs."""
+    parents = (root.parent for root in roots if root.parent.name == "derivatives")
+    return sorted({path for top in (folder, *roots, *parents) for path in _derivatives(top)})
 
-    Other data sets may reuse the IDs, and do not count.
-    """
-    root = _series(folder)[0]
-    near = {*_derivatives(folder), *_derivatives(root)}
-    if root.parent.name == "derivatives":
-        near |= {*_derivatives(root.parent)}
-    holding = [path for path in sorted(near) if _has_tractograms(path)]
+
+def find_bundles(folder: Path) -> Path | None:
+    """Find the derivatives with streamlines."""
+    holding = [path for path in _near(folder, _series(folder)[0]) if _has_tractograms(path)]
     return _only(holding, "streamlines", "--bundles")
 
 
@@ -128,9 +129,35 @@ def _files(series: Path, root: Path, convention: str | None, search: _Search) ->
     return DwiFiles(series, bval, bvec, mask, convention)
 
 
-def _belongs(tractogram: Path, series: Path, *, only_session: bool) -> bool:
-    """Return whether the path of a tractogram, from its data set's root, names this series."""
-    tags, dwi = entities(tractogram), entities(series)
+def _parameter(tags: dict[str, str]) -> str:
+    is_odi = (tags.get("model", "").casefold(), tags["param"].casefold()) == ("noddi", "od")
+    return measure_name(f"{'odi' if is_odi else tags['param']} {tags.get('desc', '')}")
+
+
+def _maps_by_person(roots: Iterable[Path]) -> dict[str, list[tuple[str, Path, Path]]]:
+    """List QSIRecon's maps, each with its measure and its path from its data set's root."""
+    found = {
+        root.resolve() / path.relative_to(root): (path, path.relative_to(root), tags)
+        for root in roots
+        for path in _images_in(root, "dwimap")
+        if (tags := entities(path.name)).get("param", TENSOR) not in _NOT_SCALARS
+    }
+    # Names are settled over the whole cohort, so that one name never stands for two models.
+    models = defaultdict(set)
+    for *_, tags in found.values():
+        models[_parameter(tags)].add(tags.get("model"))
+    maps = defaultdict(list)
+    for path, relative, tags in found.values():
+        name = _parameter(tags)
+        if name in OF_TENSOR or len(models[name]) > 1:
+            name = measure_name(f"{tags.get('model', 'map')} {name}")
+        maps[relative.parts[0]].append((name, path, relative))
+    return maps
+
+
+def _belongs(derived: Path, series: Path, *, only_session: bool) -> bool:
+    """Return whether the path of a tractogram or map, from its root, names this series."""
+    tags, dwi = entities(derived), entities(series)
     space = tags.get("space", "")
     if space != dwi.get("space") and space.casefold().startswith(_TEMPLATES):
         return False
@@ -171,6 +198,7 @@ def find_scans(
     bundles = bundles or find_bundles(folder)
     sessions = Counter(person for person, _ in visits)
     entries = _entries_by_person(bundles) if bundles else {}
+    maps = _maps_by_person(_near(folder, root, *filter(None, [bundles])))
     # The root lists every subject, so it is searched once for the tables that they inherit.
     search = cache(lambda folder, pattern: list(folder.glob(pattern)))
     scans = []
@@ -182,16 +210,15 @@ def find_scans(
                 f"{others[0].name}). Choose one by a part of its name, such as run-1, with "
                 f"init's --suffix or in study.toml; or list the scans in a manifest."
             )
+        belongs = partial(
+            _belongs, series=series.relative_to(root), only_session=sessions[person] == 1
+        )
         if bundles:
-            paths = [
-                path
-                for path in _tractograms(entries.get(person, []))
-                if _belongs(
-                    path.relative_to(bundles),
-                    series.relative_to(root),
-                    only_session=sessions[person] == 1,
-                )
-            ]
-            scan = with_bundles(scan, paths)
-        scans.append(scan)
+            paths = _tractograms(entries.get(person, []))
+            scan = with_bundles(scan, [p for p in paths if belongs(p.relative_to(bundles))])
+        space, own = entities(series.name).get("space"), dict[str, tuple[Path, ...]]()
+        for name, path, relative in maps.get(person, []):
+            if belongs(relative) and entities(path.name).get("space") == space:
+                own[name] = (*own.get(name, ()), path)
+        scans.append(replace(scan, maps=own))
     return scans

@@ -15,7 +15,7 @@ from dmri_dcnn.io.formats.fitted_tensors import TensorFile
 from dmri_dcnn.io.formats.folders import files_below
 from dmri_dcnn.io.formats.tables import columns_by_role, read_table, without_missing
 from dmri_dcnn.listing import listing
-from dmri_dcnn.measures import OF_TENSOR, measure_name
+from dmri_dcnn.measures import OF_TENSOR, TENSOR, measure_name
 
 _MAP = "map_"
 _PATHS = {
@@ -65,11 +65,13 @@ def _with_files(scan: Scan, row: dict[str, str], folder: Path, only_maps: bool) 
         if role in _PATHS or role.startswith(_MAP)
     }
     convention = _choice(row, "bvec_convention", BVEC_CONVENTIONS)
+    # These names stand for the tensor's own measures, and for columns of an export.
+    taken = (TENSOR, "measured", *"xyz", *(() if only_maps else OF_TENSOR))
     maps: dict[str, tuple[Path, ...]] = {
-        role.removeprefix(_MAP): (path,) for role, path in paths.items() if role.startswith(_MAP)
+        role if (name := role.removeprefix(_MAP)) in taken else name: (path,)
+        for role, path in paths.items()
+        if role.startswith(_MAP)
     }
-    if not only_maps:  # The tensor's own measures have these names already.
-        maps = {_MAP + name if name in OF_TENSOR else name: path for name, path in maps.items()}
     scan = replace(scan, files=_series(paths, convention), maps=maps, mask=paths.get("mask"))
     if "tensor" in paths:
         if not (writer := _choice(row, "tensor_format", TENSOR_FORMATS)):
@@ -146,10 +148,13 @@ def find_scans(
         "the columns participant_id, and dwi, tensor or map_<measure>",
     )
     columns = columns_by_role(table, _COLUMNS)
-    columns |= {role: name for name in table if (role := measure_name(name)).startswith(_MAP)}
-    only_maps = columns.keys().isdisjoint(["dwi", "tensor"])
+    for name in table:
+        if (role := measure_name(name)).startswith(_MAP) and columns.setdefault(role, name) != name:
+            raise InputError(f"{path} has the columns '{columns[role]}' and '{name}'. Rename one.")
     cells = table[list(columns.values())].set_axis(list(columns), axis=1).drop_duplicates()
     cells = cells.apply(lambda col: col if col.name == "id" else without_missing(col).fillna(""))
+    filled = [role for role in cells if (cells[role] != "").any()]
+    only_maps = any(r.startswith(_MAP) for r in filled) and not {"dwi", "tensor"} & {*filled}
     defaults = {"bvec_convention": convention, "tensor_format": tensor_format}
     scans = []
     for number, given in cells.iterrows():

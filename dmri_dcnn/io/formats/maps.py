@@ -11,18 +11,22 @@ from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.formats.images import Grid, grid_of, open_image, read_voxels
 
 _MOST_OUTSIDE = 0.5
+_LEAST_KNOWN = 0.5
 
 
-def read_map(path: Path, grid: Grid, voxels: NDArray[np.intp]) -> Array:
+def read_map(path: Path, grid: Grid, voxels: NDArray[np.intp], *, no_zeros: bool = False) -> Array:
     """Return a map's values at these voxels of a scan, with NaN beyond its field of view.
 
     A map on another grid is interpolated trilinearly, through the world coordinates of both.
+    With ``no_zeros``, a 0 is missing, and is not blended into its neighbours.
     """
     image = open_image(path)
     if np.prod(image.shape[3:]) > 1:
         raise InputError(f"{path} has shape {image.shape}. Give one number for each voxel.")
+    values = read_voxels(path, slice(None))[0]
+    values[~np.isfinite(values) | (no_zeros & (values == 0))] = np.nan
     if grid.matches(grid_of(image)):
-        return read_voxels(path, voxels)[0]
+        return values[voxels]
     from scipy.ndimage import map_coordinates  # Slow to import, and few studies need it.
 
     indices = np.transpose(np.unravel_index(voxels, grid.shape, order="F"))
@@ -32,5 +36,9 @@ def read_map(path: Path, grid: Grid, voxels: NDArray[np.intp]) -> Array:
         raise InputError(
             f"{path} does not cover the scan's bundles. Give a map in the scan's space."
         )
-    volume = read_voxels(path, slice(None)).reshape(image.shape[:3], order="F")
-    return np.where(inside, map_coordinates(volume, places.T, order=1, mode="nearest"), np.nan)
+    volume = values.reshape(image.shape[:3], order="F")
+    total, known = (
+        map_coordinates(part, places.T, float, order=1, mode="nearest")
+        for part in (np.nan_to_num(volume), np.isfinite(volume).astype(np.float32))
+    )
+    return total / np.where(inside & (known >= _LEAST_KNOWN), known, np.nan)

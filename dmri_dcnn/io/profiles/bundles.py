@@ -19,6 +19,7 @@ _LARGEST_FA = 1.23
 """What a tensor with negative eigenvalues can reach."""
 _LEAST_TYPICAL_FA = 0.02
 _LEAST_EIGENVALUE = 1e-8
+_NODE = ["scan", "bundle", "node"]
 
 
 class Profiles(NamedTuple):
@@ -31,10 +32,8 @@ class Profiles(NamedTuple):
 
 def _one_row_per_node(table: pd.DataFrame, path: object) -> pd.DataFrame:
     core = [name for name in table if name in CORE]
-    table = table.drop_duplicates(
-        ["scan", "bundle", "node", *core] if {*OF_TENSOR} & {*core} else None
-    )
-    if (twice := table.duplicated(["scan", "bundle", "node"])).any():
+    table = table.drop_duplicates([*_NODE, *core] if {*OF_TENSOR, *COMPONENTS} & {*core} else None)
+    if (twice := table.duplicated(_NODE)).any():
         row = table[twice].iloc[0]
         raise InputError(
             f"{path}: {row['scan']} has two different rows for node {row['node']:g} of "
@@ -105,16 +104,24 @@ def _aliases(table: pd.DataFrame) -> dict[str, str]:
     return {n: role for role, names in CORE.items() for n in [n for n in names if n in filled][:1]}
 
 
-def _scalars(table: pd.DataFrame, path: object) -> Outcome[Array]:
-    """Return each column that could be a measure, or why it cannot be one."""
+def _scalars(table: pd.DataFrame, repeated: pd.DataFrame, path: object) -> Outcome[Array]:
+    """Return each column that could be a measure, or why it cannot be one.
+
+    ``repeated`` holds all rows of the nodes that were given several.
+    """
 
     def read(cells: pd.Series) -> Array:
         values = numbers_in(cells, path)
         if len(known := values[np.isfinite(values)]) == 0 or known.min() == known.max():
             raise InputError(f"{path}: column '{cells.name}' has no two different values.")
+        profiles = pd.Series(values).groupby([table["scan"], table["bundle"]])
+        if not (profiles.max() > profiles.min()).any():
+            raise InputError(f"{path}: column '{cells.name}' is constant along every profile.")
+        if (repeated.groupby(_NODE)[cells.name].nunique(dropna=False) > 1).any():
+            raise InputError(f"{path}: column '{cells.name}' has two different rows for one node.")
         return values
 
-    others = [name for name in table if name not in (*CORE, "scan", "bundle", "node")]
+    others = [name for name in table if name not in (*CORE, *_NODE)]
     outcome = attempt_each(read, {name: table[name] for name in others})
     core = {name: table[name].to_numpy() for name in OF_TENSOR if name in table}
     return Outcome(core | outcome.results, outcome.failures)
@@ -127,8 +134,9 @@ def as_sequences(profiles: Rows, path: object) -> Profiles:
     _require_one_spelling(table, path)
     aliases = _aliases(table)
     table = table.drop(columns=[name for name in CORE if name in table and name not in aliases])
-    table = _one_row_per_node(table.rename(columns=aliases), path)
-    fa, points, scalars = _fa(table, path), _tensors(table, path), _scalars(table, path)
+    table = table.rename(columns=aliases)
+    table, repeated = _one_row_per_node(table, path), table[table.duplicated(_NODE, keep=False)]
+    fa, points, scalars = _fa(table, path), _tensors(table, path), _scalars(table, repeated, path)
     measures = scalars.results | ({} if fa is None or np.isnan(fa).all() else {"fa": fa})
     offer = Offer(points is not None, tuple(measures), scalars.failures, aliases)
     if not offer.names:

@@ -45,7 +45,7 @@ CORE = {
 }
 """The columns with a meaning of their own, and their names in order of preference."""
 _SPELLINGS = {plain(name): name for names in CORE.values() for name in names}
-_ROW_NUMBERS = re.compile(r"|unnamed.*|index|level_0|scan")
+_NO_MEASURE = re.compile(r"|unnamed.*|index|level_0|scan|tensor")
 _TRACTSEG_BUNDLE = (
     r"(af|atr|cg|cst|fpt|fx|icp|ifo|ilf|mlf|or|popt|scp|str|uf|slf_?i+|s?t_?[a-z]{3,5})"
     r"_?(left|right)|cc_?[1-7]"
@@ -111,7 +111,11 @@ def _read_long(path: Path | Frame, keys: Sequence[str]) -> pd.DataFrame:
         name = _SPELLINGS.get(plain(column), measure_name(column))
         if name in table and name in _SPELLINGS.values():
             raise InputError(f"{path} has two columns for '{column}'. Rename one.")
-        if name not in {*table, *_KEYS} and not _ROW_NUMBERS.fullmatch(name):
+        if name in table and name not in _KEYS:
+            log.warning(
+                "%s: '%s' is not read, as an earlier column is also %s.", path, column, name
+            )
+        elif name not in _KEYS and not _NO_MEASURE.fullmatch(name):
             # Other columns may hold text. That is an error only if one of them is to be tested.
             table[name] = cells[column]
             with suppress(*() if name in _SPELLINGS.values() else [InputError]):
@@ -187,7 +191,8 @@ def _tractseg_name(path: Path, root: Path, neighbours: int) -> tuple[str, str | 
     # T1, T2 and R1 could as well be a visit or a run.
     known = (word for word in LABELS if not re.fullmatch(r"[tr]\d", word))
     words = "|".join([*known, *[r"[a-z][a-z0-9]*"] * is_one_scans])
-    if match := re.fullmatch(rf"(?i)(?:(.*)[_.-])?({words})", name):
+    match = re.fullmatch(rf"(?i)(?:(.*)[_.-])?(?<!sub-|ses-|run-|acq-)({words})", name)
+    if match:
         return match[1] or "", match[2].lower()
     return name, None
 

@@ -1,0 +1,3 @@
+from tests.report.conftest import figures
+
+__all__ = ["figures"]
