@@ -1,8 +1,8 @@
 """The Python API. Keywords are the options of ``dmri-dcnn permtest``, which itself calls this."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from dmri_dcnn.pipelines.sequences.current import (
     current_sequences,
     in_memory,
 )
-from dmri_dcnn.pipelines.study.cohort import join_cohort
+from dmri_dcnn.pipelines.study.cohort import Cohort, join_cohort
 from dmri_dcnn.pipelines.study.scan_columns import needs_scan_columns
 from dmri_dcnn.pipelines.study.workspace import Workspace
 from dmri_dcnn.settings import PermtestSettings, take
@@ -41,15 +41,28 @@ def _parse(options: Mapping[str, Any]) -> tuple[DesignSpec, PermtestSettings]:
         if name not in _DEFAULTS:
             raise InputError(f"There is no option '{name}'. There are: {', '.join(_DEFAULTS)}.")
         if isinstance(_DEFAULTS[name], tuple):
-            names = value.split(",") if isinstance(value, str) else np.ravel(list(value))
+            many = list(value) if isinstance(value, Iterable) else value
+            names = value.split(",") if isinstance(value, str) else np.ravel(many)
             parsed[name] = tuple(str(word).strip() for word in names)
     if parsed.get("nuisance") == ("none",):
         parsed["nuisance"] = ()
     return take(DesignSpec, parsed), take(PermtestSettings, parsed)
 
 
+def _with_levels_of(cohort: Cohort, spec: DesignSpec) -> DesignSpec:
+    """Spell levels that are numbers as the table does, where 1.0 may be 1."""
+    if not spec.levels:
+        return spec
+    cells = cohort.participants.table[cohort.participants.column(spec.group)].dropna()
+    numbers, levels = pd.to_numeric(cells, errors="coerce"), []
+    for level in spec.levels:
+        equal = [*cells[numbers == pd.to_numeric(level, errors="coerce")]]
+        levels.append(equal[0] if equal and level not in equal else level)
+    return replace(spec, levels=tuple(levels))
+
+
 def permutation_test(
-    profiles: pd.DataFrame | Mapping[str, np.ndarray],
+    profiles: pd.DataFrame | Mapping[str, np.ndarray | pd.DataFrame],
     participants: pd.DataFrame,
     *,
     group: str,
@@ -66,7 +79,7 @@ def permutation_test(
         A long table, as ``init --profiles`` reads; or by bundle, an array in the participants' row
         order. Arrays are one measure (scans, nodes), the ``measures`` (scans, nodes, measures),
         tensors (scans, nodes, 3, 3), or with ``data="odf"`` square-root ODFs (scans, nodes, 362).
-        NaN is missing.
+        NaN is missing. A DataFrame of scans by nodes is matched by the IDs in its index.
     participants
         One row per scan or person, with the IDs in a column or in the index.
     group
@@ -89,7 +102,7 @@ def permutation_test(
     read, joined, spec = read_frames(profiles, participants, id_column, spec, settings)
     cohort = join_cohort(read, joined)
     sequences = in_memory(cohort, cohort.measures(settings.data, settings.measures))
-    results = analyse(sequences, spec, settings, Executor(jobs))
+    results = analyse(sequences, _with_levels_of(cohort, spec), settings, Executor(jobs))
     return store(results, {}, Path(out)) if out else results
 
 
@@ -161,10 +174,12 @@ class Study:
         spec, settings = _parse({"group": group, **options})
         study, save = Workspace.open(self.folder, self.executor), save or report or bool(out)
         if from_scratch and study.source.exists() and not needs_scan_columns(spec):
-            study.cohort.design(spec)  # A mistyped column should not cost the fitting.
+            # A mistyped column should not cost the fitting.
+            study.cohort.design(_with_levels_of(study.cohort, spec))
         sequences = current_sequences(
             study, settings.data, settings.measures, from_scratch=from_scratch, store=save
         )
+        spec = _with_levels_of(sequences.cohort, spec)
 
         from dmri_dcnn.pipelines.permtest.run import analyse, permtest  # torch is slow to load
 

@@ -60,7 +60,7 @@ def test_frames_and_studies_give_the_commands_files(people, profiles, table_stud
     analyse(
         table_study, "--group=dx", "--covariates=age,site", "--permutations=99", verb="permtest"
     )
-    for name in ("pvalues", "nodes", "subjects"):
+    for name in ("pvalues", "nodes", "subjects", "measures", "overall"):
         written = table_study / "out" / f"{name}.tsv"
         assert (tmp_path / "frames" / f"{name}.tsv").read_bytes() == written.read_bytes()
         assert list(getattr(in_memory, name)) == list(read_tsv(written))
@@ -130,10 +130,98 @@ def test_arrays_follow_the_rows_of_the_participants(people, ids):
     assert row["md_mean_1"] / row["md_mean_0"] == pytest.approx(1.5, abs=0.1)
 
 
-def test_rows_with_one_id_are_one_persons_scans(people):
-    fa = np.random.default_rng(4).uniform(0.4, 0.5, (16, 10))
-    table = people.assign(participant_id=[*range(8)] * 2)
-    assert permutation_test({"a": fa}, table, group="dx", permutations=9).pvalues["n"][0] == 8
+def run_test(profiles, table, **options):
+    return permutation_test(profiles, table, **{"group": "dx", "permutations": 19} | options)
+
+
+@pytest.fixture
+def values(people):
+    return np.random.default_rng(4).uniform(0.4, 0.5, (16, 10)) + 0.1 * people[["dx"]].to_numpy()
+
+
+@pytest.mark.parametrize("name", ["participant_id", "id", "ID", "RID"])
+@pytest.mark.parametrize(
+    "respell",
+    [
+        lambda table, _: table,
+        lambda table, name: table.set_index(name),
+        lambda table, _: table.assign(patient=table["dx"]),
+        lambda table, _: table.assign(scan_id=[*"abcdefghijklmnop"]),
+        lambda table, name: table.assign(visit=np.repeat([1, 2], 8)).set_index([name, "visit"]),
+    ],
+)
+def test_rows_with_one_id_are_one_persons_scans(people, values, name, respell):
+    table = respell(pd.DataFrame({name: [*range(8)] * 2, "dx": people["dx"]}), name)
+    repeated = run_test({"a": values}, table, id_column="RID" if name == "RID" else None)
+    row = repeated.pvalues.iloc[0]
+    assert row["n"] == 8 and row["value_mean_1"] == pytest.approx(values[1::2].mean())
+
+
+def test_an_unnamed_index_that_repeats_names_people_only_if_it_is_text(people, values):
+    joined = pd.concat([people[["dx"]][:8]] * 2)
+    row = run_test({"a": values}, joined).pvalues.iloc[0]
+    assert row["n"] == 16 and row["value_mean_1"] == pytest.approx(values[1::2].mean())
+    assert run_test({"a": values}, joined.rename(index="p{}".format)).pvalues["n"][0] == 8
+
+
+def test_a_wide_table_is_matched_by_its_ids(people, values):
+    table = people.assign(participant_id=[f"s{number}" for number in range(16)])
+    wide = pd.DataFrame(values, table["participant_id"])
+    long = wide.stack().rename("fa").rename_axis(["subjectID", "nodeID"]).reset_index()
+    pivoted = long.pivot(index="subjectID", columns="nodeID")
+    expected = run_test({"a": values}, table).nodes
+    for given in (pivoted, pivoted.convert_dtypes(), wide.iloc[::-1, ::-1], pd.DataFrame(values)):
+        pd.testing.assert_frame_equal(run_test({"a": given}, table).nodes, expected)
+    row = run_test({"a": pivoted.drop("s1")}, table.drop(3)).pvalues.iloc[0]
+    assert row["n_1"] == 6 and row["value_mean_1"] == pytest.approx(values[5::2].mean())
+
+
+def test_a_wide_table_that_could_be_misread_is_refused(people, values):
+    wide = pd.DataFrame(values)
+    by_id = wide.set_axis(people["participant_id"])
+    for given, table, message in (
+        (wide.rename(index="x{}".format), people, "whose each row"),
+        (wide[::-1], people, "whose each row"),
+        (wide, people.assign(participant_id=range(15, -1, -1)), "whose each row"),
+        (by_id, people[["dx"]], "whose each row"),
+        (by_id[:8], people.assign(participant_id=[*range(1, 9)] * 2), "whose each row"),
+        (by_id.reset_index(), people, "no other column"),
+        (pd.concat({"fa": by_id, "md": by_id}, axis=1), people, "no other column"),
+    ):
+        with pytest.raises(InputError, match=message):
+            run_test({"a": given}, table)
+
+
+def test_what_is_masked_is_missing(people, values):
+    values[0, 3] = 9
+    masked = np.ma.masked_greater(values, 1)
+    results, expected = (run_test({"a": v}, people) for v in (masked, masked.filled(np.nan)))
+    pd.testing.assert_frame_equal(results.nodes, expected.nodes)
+    assert results.subjects["filled_nodes"].sum() == 1
+
+
+def test_arrays_take_the_names_of_their_measures(people, values):
+    results = run_test({"a": np.dstack([values, 2 * values])}, people, measures=["odi", "mk"])
+    row = results.pvalues.iloc[0]
+    assert row["mk_mean_1"] == pytest.approx(2 * values[1::2].mean())
+    assert {*results.measures["measure"]} == {"odi", "mk"} and results.overall["n"][0] == 16
+
+
+def test_ordered_categories_hold_under_any_spelling_and_for_those_tested(people, profiles):
+    stage = pd.Categorical(["z", "b"] * 7 + ["alone", "ageless"], ["alone", "z", "ageless", "b"])
+    table = people.assign(dx=stage.as_ordered(), age=[*np.linspace(50, 70, 15), np.nan])
+    results = run_test(profiles.query("subjectID != 15"), table, group="DX", covariates="age")
+    assert results.record["levels"] == ["z", "b"]
+    table = people.assign(dose=pd.Categorical([0.5, 1.5, 2.5, 2.5] * 4))
+    assert "categorical" in run_test(profiles, table, covariates="Dose").record["notes"][1]
+
+
+@pytest.mark.parametrize("levels", [[1.0, 0.0], [1, 0], "1.0,0", np.array([1.0, 0.0])])
+def test_levels_may_be_numbers_of_any_type(people, profiles, table_study, levels):
+    assert run_test(profiles, people.astype(float), levels=levels).record["levels"] == ["1", "0"]
+    people.astype({"dx": float}).to_csv(table_study.parent / "people.csv", index=False)
+    results = open_study(table_study, jobs=1).permtest(group="dx", levels=levels, permutations=9)
+    assert results.record["levels"] == ["1.0", "0.0"]
 
 
 @pytest.mark.parametrize(
@@ -146,9 +234,10 @@ def test_rows_with_one_id_are_one_persons_scans(people):
         ({"permutations": 9.5}, "whole number from 1"),
         ({"bundles": "c"}, "There is no bundle 'c'"),
         ({"levels": [0, 2]}, "has no level '2'"),
+        ({"levels": 0}, "is '0' for everyone"),
         ({"data": "odf"}, "hold no ODFs"),
         ({"profiles": {"a": np.ones((15, 10))}}, r"a has the shape \(15, 10\)"),
-        ({"profiles": {"a": np.full((16, 10), 7.0)}}, "is no FA"),
+        ({"profiles": {"a": np.full((16, 10), 7.0)}, "measures": "fa"}, "is no FA"),
         ({"profiles": {}}, "There are no profiles"),
         ({"profiles": pd.DataFrame({"fa": [0.5]})}, "the columns subjectID, tractID, nodeID"),
         ({"participants": pd.DataFrame({"dx": [0, 1], "x": 1})}, "a column 'participant_id'"),
