@@ -11,7 +11,7 @@ from dmri_dcnn.inference.nuisance import adjustment
 from dmri_dcnn.io.store.atomic import sole_writer
 from dmri_dcnn.io.store.ownership import set_aside
 from dmri_dcnn.io.store.results import REPORT, RESULTS, Results, read_results, selection
-from dmri_dcnn.io.store.sidecars import Sidecar, content_of, fingerprint
+from dmri_dcnn.io.store.sidecars import Sidecar, content_of, fingerprint, parse_sidecar
 from dmri_dcnn.io.store.study import SETTINGS, Study, file_name
 from dmri_dcnn.kinds import kind_of
 from dmri_dcnn.listing import listing
@@ -45,6 +45,20 @@ def _what_changed(study: Study, results: Results, update: Update) -> str | None:
     # Only the key tells of the scans' measures, such as their motion.
     same &= not sequences.record["quality"] or sequences.record["key"] == record["sequences_key"]
     return None if same else "the study's data, or the options of a stage,"
+
+
+def _belong_to(study: Study, folder: Path) -> bool:
+    """Return whether a folder's results are this study's, by their place or by what they read."""
+    place = folder.resolve()
+    if place.parent.name == "results" and (place.parents[1] / SETTINGS).is_file():
+        return place.parents[1] == study.folder
+    inputs = (parse_sidecar(folder / RESULTS) or {}).get("inputs", {})
+    read = {role: Path(file["path"]) for role, file in inputs.items()}
+    if "sequences" in read:
+        return read["sequences"].is_relative_to(study.folder / "sequences")
+    return read.pop("participants", None) == study.participants and all(
+        path.is_relative_to(study.source) for path in read.values()
+    )
 
 
 def _write(
@@ -94,10 +108,11 @@ def write_report(
             if changed := _what_changed(study, results, update):
                 raise InputError(
                     f"The results in {folder} are out of date: {changed} changed after the test. "
-                    f"Run it again."
+                    f"Run it again; or if they are another study's, name that with --study."
                 )
         except InputError:
-            set_aside(folder / RESULTS, [folder / REPORT])
+            if _belong_to(study, folder):
+                set_aside(folder / RESULTS, [folder / REPORT])
             raise
         tested = list(results.nulls["joint"])
         for name in (name for name in close_ups if name not in tested):

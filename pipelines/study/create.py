@@ -1,17 +1,20 @@
 """Start a study, and say what was found."""
 
 import logging
+import shutil
 from collections import Counter
 from dataclasses import replace
 
 from dmri_dcnn.conventions import BVEC_CONVENTIONS
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.datasets import bids
+from dmri_dcnn.io.profiles.bundles import Profiles
 from dmri_dcnn.io.profiles.sources import find_profiles
 from dmri_dcnn.io.store.atomic import new_file
-from dmri_dcnn.io.store.study import SETTINGS, Study, read_study, settings_text
+from dmri_dcnn.io.store.ownership import earlier_folder
+from dmri_dcnn.io.store.study import SETTINGS, Study, legible_exclusions, read_study, settings_text
 from dmri_dcnn.listing import listing
-from dmri_dcnn.pipelines.study.cohort import Cohort, open_cohort
+from dmri_dcnn.pipelines.study.cohort import Cohort, join_cohort, open_cohort
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +44,33 @@ def _describe_inputs(study: Study, cohort: Cohort) -> None:
         log.info("Without a brain mask, so fitted in every voxel: %s.", listing(names))
 
 
+def _salvage(study: Study, fault: InputError) -> str:
+    """Back up a study.toml that cannot be kept, and return one with the exclusions that can."""
+    cohort = open_cohort(read_study(study.folder, settings_text(study, afresh=True)))
+    read, path = Profiles(cohort.listed, cohort.profiles, cohort.offer), study.folder / SETTINGS
+    kept, dropped = [], []
+    for scan, bundle in dict.fromkeys(legible_exclusions(path)):
+        bundles = {scan: [*study.exclude_bundles.get(scan, ()), bundle]} if bundle else {}
+        exclude = study.exclude if bundle else [*study.exclude, scan]
+        label = f"{bundle} of {scan}" if bundle else scan
+        try:
+            join_cohort(read, cohort.participants, exclude, bundles)
+        except InputError:
+            dropped.append(label)
+        else:
+            kept.append(label)
+            study = replace(study, exclude=exclude, exclude_bundles=study.exclude_bundles | bundles)
+    (backup := earlier_folder(study.folder, [SETTINGS], path)).mkdir(parents=True, exist_ok=True)
+    log.warning(
+        "The old %s could not be kept whole (%s) Its copy is %s: compare the exclusions. "
+        "Kept: %s. Dropped: %s.",
+        *(SETTINGS, fault, shutil.copy2(path, backup)),
+        ", ".join(kept) or "none",
+        ", ".join([*dropped, "any that could not be read"]),
+    )
+    return settings_text(study, afresh=True)
+
+
 def create_study(study: Study, *, force: bool = False) -> None:
     """Check that the inputs can be joined, and write study.toml. Earlier exclusions are kept."""
     if (study.folder / SETTINGS).exists() and not force:
@@ -50,8 +80,13 @@ def create_study(study: Study, *, force: bool = False) -> None:
     if study.kind == "bids" and study.bundles is None:
         # It is written down, so that a pipeline which is run later does not change the study.
         study = replace(study, bundles=bids.find_bundles(study.source))
-    study = read_study(study.folder, text := settings_text(study))
-    cohort = open_cohort(study)
+    try:
+        cohort = open_cohort(read_study(study.folder, text := settings_text(study)))
+    except InputError as fault:
+        if not (study.folder / SETTINGS).exists():
+            raise
+        cohort = open_cohort(read_study(study.folder, text := _salvage(study, fault)))
+    study = read_study(study.folder, text)
     with new_file(study.folder / SETTINGS) as draft:
         draft.write_text(text, encoding="utf-8")
     if study.exclude or study.exclude_bundles:

@@ -16,8 +16,8 @@ import pytest
 from benchmarks.interruption import finished_work, leftovers
 from dmri_dcnn.errors import InputError
 from dmri_dcnn.inference import weight_distance
-from dmri_dcnn.inference.bundle import BundleStatistics
 from dmri_dcnn.inference.refits import plan_refits
+from dmri_dcnn.inference.statistics import BundleStatistics
 from dmri_dcnn.inference.weight_distance import WeightDistance
 from dmri_dcnn.io.formats.hdf5 import new_hdf5
 from dmri_dcnn.pipelines.permtest import run as permtest

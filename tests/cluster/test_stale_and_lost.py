@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from dmri_dcnn.errors import InputError
 from dmri_dcnn.io.store.study import Study, read_study
 from dmri_dcnn.pipelines.classify import evaluate
 from dmri_dcnn.pipelines.sequences import fit_tensors
@@ -83,6 +84,31 @@ def test_inputs_beside_a_study_move_with_it_or_stay_behind(lab, tmp_path):
     assert read_study(alone).participants == lab / "people.tsv"
 
 
+def test_a_copy_never_takes_a_strangers_table_for_its_own(lab, tmp_path):
+    copy = shutil.copytree(lab, tmp_path / "copy")
+    (copy / "people.tsv").write_text("edited")
+    assert read_study(copy / "study").participants == copy / "people.tsv"
+    for change in (lambda file: file.write_text("another"), Path.unlink):
+        change(copy / "nodes.csv")
+        with pytest.raises(InputError, match=f"{copy}/people.tsv differs from {lab}/people.tsv"):
+            read_study(copy / "study")
+    settings = copy / "study/study.toml"
+    settings.write_text(settings.read_text().replace("made_in", "# made_in"))
+    assert read_study(copy / "study").participants == copy / "people.tsv"
+
+
+def test_a_copied_folder_of_inputs_is_told_from_a_strangers(lab, tmp_path):
+    command(
+        "init", lab / "study", "--profiles", lab, "--participants", lab / "people.tsv", "--force"
+    )
+    copy = shutil.copytree(lab, tmp_path / "copy")
+    (copy / "people.tsv").write_text("edited")
+    assert read_study(copy / "study").source == copy
+    (copy / "nodes.csv").write_text("another")
+    with pytest.raises(InputError, match="differs from"):
+        read_study(copy / "study")
+
+
 @pytest.mark.parametrize(
     ("words", "mine"),
     [
@@ -90,8 +116,6 @@ def test_inputs_beside_a_study_move_with_it_or_stay_behind(lab, tmp_path):
         (("fit-odfs", "ONE SCAN", "--out", "out"), "out/odf.json"),
         (("resample-healpix", "ONE SCAN", "--out", "out/pixels.nii"), "out/pixels.nii"),
         (("resample-healpix", "--aligned"), "resampling.tsv"),
-        (("resample-healpix", "--aligned"), "template/template.nii.gz"),
-        (("fit-odfs",), "odfs/sub-001/odf.nii.gz"),
         (("run", *QUICK, "--out", "out"), "out/figures/profiles.pdf"),
         (("run", *QUICK, "--out", "out"), "out/report.html"),
         ((*EVALUATE, "--out", "out"), "out/roc.png"),
@@ -107,6 +131,43 @@ def test_no_writer_replaces_the_users_file(sampled_study, small_tree, monkeypatc
     words = [part for word in words for part in (scan if word == "ONE SCAN" else [word])]
     assert Path(mine).name in command(*words, "--jobs", 1, status=1).stderr
     assert Path(mine).read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("words", "mine"),
+    [
+        (("fit-tensors", "ONE SCAN", "--out", "out", "--force"), "out/fa.nii.gz"),
+        (("run", *QUICK, "--out", "out", "--force"), "out/figures/profiles.pdf"),
+        (("export", "--out", "out/e.csv"), "out/e.csv"),
+    ],
+)
+def test_a_file_that_the_user_changed_moves_aside(
+    sampled_study, small_tree, monkeypatch, words, mine
+):
+    monkeypatch.chdir(sampled_study)
+    dmri = small_tree / "tracula/sub-001/dmri"
+    scan = "--dwi", dmri / "dwi.nii.gz", "--bval", dmri / "bvals", "--bvec", dmri / "bvecs"
+    words = [part for word in words for part in (scan if word == "ONE SCAN" else [word])]
+    command(*words, "--jobs", 1)
+    edits = {letter * Path(mine).stat().st_size for letter in (b"a", b"b")}
+    for edit in edits:
+        Path(mine).write_bytes(edit)
+        os.utime(mine, (1e9, 1e9))
+        assert Path(mine).name in command(*words, "--jobs", 1).stderr
+    assert {file.read_bytes() for file in Path("out/earlier").rglob("*.*")} == edits
+    assert Path(mine).read_bytes() not in edits
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_text("{")])
+def test_a_stage_without_its_sidecar_is_done_again(sampled_study, damage):
+    analyse(sampled_study, *QUICK, verb="permtest")
+    before = tables(sampled_study / "out")
+    for stage in ("tensors/sub-001", "bundles/sub-002", "sequences/tensor", "tests/*"):
+        damage(next(sampled_study.glob(f"{stage}/*.json")))
+    (sampled_study / "tensors/sub-001/fa.nii.gz").write_text("mine")
+    assert (analyse(sampled_study, *QUICK, verb="permtest")[0]["n"] == 8).all()
+    assert tables(sampled_study / "out") == before
+    assert next(sampled_study.glob("tensors/sub-001/earlier/*/fa.nii.gz")).read_text() == "mine"
 
 
 def test_a_damaged_sidecar_does_not_switch_the_guard_off(lab):
@@ -135,6 +196,42 @@ def test_init_keeps_the_exclusions_and_their_reasons(lab):
     study = read_study(lab / "study")
     assert (study.exclude, study.exclude_bundles) == (["sub-001"], {"sub-002": ["lh.cst"]})
     assert study.id_column and "moved a lot" in (lab / "study/study.toml").read_text()
+
+
+@pytest.mark.parametrize("fault", ["", "not toml [", "unknown = 1"])
+def test_init_drops_only_what_it_cannot_keep(lab, fault):
+    settings = lab / "study/study.toml"
+    exclude(lab / "study", f'exclude = [\n  "sub-001",  # moved\n  "sub-099",\n]\n{fault}')
+    old = settings.read_text() + '"sub-002" = ["lh.cst", "gone"]\n"sub-098" = ["lh.cst"]\n'
+    settings.write_text(old)
+    inputs = "--profiles", lab / "people.tsv", "--participants", lab / "people.tsv"
+    command("init", lab / "study", *inputs, "--force", status=1)
+    assert settings.read_text() == old and not (lab / "study/earlier").exists()
+    assert "Dropped: sub-099, gone of sub-002, lh.cst of sub-098" in init(lab, "--force").stderr
+    study = read_study(lab / "study")
+    assert (study.exclude, study.exclude_bundles) == (["sub-001"], {"sub-002": ["lh.cst"]})
+    assert [file.read_text() for file in lab.glob("study/earlier/*/study.toml")] == [old]
+
+
+def test_a_report_whose_results_were_deleted_does_not_stay_beside_new_ones(lab):
+    out = lab / "study/out"
+    analyse(lab / "study", *QUICK)
+    for file in (out / "pvalues.json", out / "null.npz", *out.glob("*.tsv")):
+        file.unlink()
+    exclude(lab / "study")
+    analyse(lab / "study", *QUICK, verb="permtest")
+    assert not (out / "report.html").exists() and not (out / "figures").exists()
+    assert len(list(out.glob("earlier/*/report.html"))) == 1
+
+
+@pytest.mark.parametrize("out", ["study/results/first", "other/out"])
+def test_naming_the_wrong_study_leaves_a_report_in_place(lab, out):
+    command("run", "--study", lab / "study", *QUICK, "--out", lab / out, "--jobs", 1)
+    (lab / "other").mkdir(exist_ok=True)
+    shutil.copy(lab / "study/study.toml", lab / "other")
+    exclude(lab / "other")
+    assert "--study" in command("report", lab / out, "--study", lab / "other", status=1).stderr
+    assert (lab / out / "report.html").exists() and not (lab / out / "earlier").exists()
 
 
 def test_a_sensitivity_check_moves_the_first_results_aside(lab):

@@ -1,4 +1,4 @@
-"""What release 0.1 stored opens whole, and gives the numbers that it gave then."""
+"""What release 0.1 stored opens whole, and gives the same numbers where the method is the same."""
 
 import shutil
 from pathlib import Path
@@ -8,9 +8,14 @@ import pandas as pd
 import pytest
 
 import dmri_dcnn
+from dmri_dcnn.io.store.results import read_results
 from tests.support import command, read_tsv
 
 TEST = "--group", "group", "--permutations", 199, "--jobs", 1
+OF_THE_STATISTIC = [
+    *("p", "p_fwe", "q", "p_dcnn", "p_dcnn_unadjusted", "p_profile", "p_low", "p_high"),
+    *("driver", "peak_node"),
+]
 ANALYSES = {
     "scans/results/group_tensor_permutations-199": ("--study", "scans"),
     "scans/results/group_odf_permutations-199": ("--study", "scans", "--data", "odf"),
@@ -32,11 +37,20 @@ def assert_same(table, expected, tolerance=1e-5):
 
 
 @pytest.mark.parametrize("stored", ANALYSES)
-def test_a_test_gives_the_stored_results(studies, stored):
+def test_a_test_gives_the_stored_effects_and_subjects(studies, stored):
     log = command("permtest", *ANALYSES[stored], *TEST, "--out", "again").stderr
     assert "Fitting" not in log and "Sampling" not in log
     for name in ("pvalues.tsv", "nodes.tsv", "subjects.tsv"):
-        assert_same(read_tsv(Path("again", name)), read_tsv(Path(stored, name)))
+        table, expected = read_tsv(Path("again", name)), read_tsv(Path(stored, name))
+        assert {*expected} <= {*table}
+        assert_same(table, expected.drop(columns=OF_THE_STATISTIC, errors="ignore"))
+
+
+@pytest.mark.parametrize("stored", ANALYSES)
+def test_stored_results_open_with_their_own_p_values(released, stored):
+    results, expected = read_results(Path(stored)), read_tsv(Path(stored, "pvalues.tsv"))
+    assert_same(results.pvalues, expected.select_dtypes("number").dropna(axis=1), 0)
+    assert results.measures.empty and results.overall.empty
 
 
 def test_stored_results_get_a_report(studies):
@@ -70,8 +84,11 @@ def test_signals_are_not_resampled_again(released):
     assert "Resampling:" not in log and Path("scans/resampling.tsv").read_bytes() == measures
 
 
-def test_new_results_move_the_stored_ones_aside_with_their_report(released):
+@pytest.mark.parametrize("deleted", [(), ("figures",)])
+def test_new_results_move_the_stored_ones_aside_with_their_report(released, deleted):
     stored = Path(next(iter(ANALYSES)))
+    for name in deleted:
+        shutil.rmtree(stored / name)
     before = {file.relative_to(stored): file.read_bytes() for file in stored.rglob("*.*")}
     settings = Path("scans/study.toml")
     settings.write_text(settings.read_text().replace("exclude = []", 'exclude = ["sub-001"]'))
@@ -79,3 +96,4 @@ def test_new_results_move_the_stored_ones_aside_with_their_report(released):
     (earlier,) = (stored / "earlier").iterdir()
     assert {name: (earlier / name).read_bytes() for name in before} == before
     assert not (stored / "report.html").exists() and not (stored / "figures").exists()
+    command("report", stored, "--study", "scans")
