@@ -34,6 +34,7 @@ class Measure:
 
 
 _TECHNICAL = {"noise": "scan noise", "size": "brain size"}
+_SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 _LENGTHS = (Measure("angle", "Tilt", "°"), Measure("distance", "ODF distance", "rad"))
 
 
@@ -126,13 +127,23 @@ class Analysis:
         column += next(iter(self.contrasts))
         return column in self.nodes and bool(self.nodes[column].notna().any())
 
+    def _unit(self, name: str) -> tuple[str, float]:
+        """Return a measure's unit and scale. Tiny values of unknown unit get a power of 1000."""
+        if name in DIFFUSIVITIES:
+            return "µm²/ms", 1000
+        stem = f"{name}_{self.effect}{next(iter(self.contrasts))}"
+        width = (self.nodes[f"{stem}_high"] - self.nodes[f"{stem}_low"]).median()
+        if name in ("fa", "gfa") or not 1e-15 < width < 1e-3:
+            return "", 1
+        power = 3 * int(-np.log10(width) / 3)
+        return f"10⁻{str(power).translate(_SUPERSCRIPTS)}", 10**power
+
     @cached_property
     def scalars(self) -> list[Measure]:
         """Return the measures that have a sign."""
         names = self.measures.get("measure", ("fa", "gfa", *DIFFUSIVITIES))
-        units = {name: ("µm²/ms", 1000) if name in DIFFUSIVITIES else ("", 1) for name in names}
-        shown = (name for name in units if self._has(f"{name}_{self.effect}"))
-        return [Measure(name, label_of(name), *units[name]) for name in shown]
+        shown = (name for name in dict.fromkeys(names) if self._has(f"{name}_{self.effect}"))
+        return [Measure(name, label_of(name), *self._unit(name)) for name in shown]
 
     @property
     def leads_by_p(self) -> bool:

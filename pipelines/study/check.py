@@ -47,6 +47,10 @@ def _check_membership(cohort: Cohort, measures: Sequence[str], findings: Finding
     """Warn of the scans that are known to lack a row or a bundle before any image is read."""
     for warning in cohort.participants.unmatched:
         findings.warn(warning)
+    for name in measures if not cohort.profiles else ():
+        lacking = [scan.id for scan in cohort.scans if name not in scan.maps]
+        if lacking and name in cohort.offer.scalars:
+            findings.warn(f"{', '.join(lacking)} will be left out, for having no map of {name}.")
     absences = {
         profile.name: cohort.filled(profile, measures).left_out for profile in cohort.profiles
     }

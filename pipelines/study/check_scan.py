@@ -75,12 +75,17 @@ def _check_gradients(
         findings.acquisition = Acquisition(gradients.shells, len(gradients.volumes), grid.voxel_mm)
 
 
-def _check_bundles(scan: Scan, grid: Grid, brain: NDArray[np.intp], findings: Findings) -> None:
+def _check_bundles(
+    scan: Scan, grid: Grid, brain: NDArray[np.intp], findings: Findings
+) -> NDArray[np.intp]:
+    """Return the voxels of the usable bundles."""
+    voxels = brain[:0]
     for name, path in scan.bundles.items():
         with findings.attempt(f"{name} will be left out: ", is_error=False):
             footprint = bundle_footprint(
                 *read_streamlines(path, grid, name), grid.affine, grid.shape
             )
+            voxels = np.append(voxels, footprint.voxels)
             if flag := count_flag(scan.id, name, footprint.streamlines, footprint.distinct):
                 findings.warn(f"{name} is {flag.detail}.")
             inside = np.isin(footprint.voxels, brain, kind="table")[:, None].astype(float)
@@ -88,6 +93,7 @@ def _check_bundles(scan: Scan, grid: Grid, brain: NDArray[np.intp], findings: Fi
             outside = np.isnan(weights[:, 0]).mean() if inside.any() else 1
             if outside > _MOST_OUTSIDE:
                 findings.warn(f"{outside:.0%} of {name} lies outside the image or mask.")
+    return voxels
 
 
 def check_scan(
@@ -108,10 +114,12 @@ def check_scan(
         brain = read_mask(None, grid)
         with findings.attempt():
             brain = read_mask(mask, grid)
-        _check_bundles(scan, grid, brain, findings)
+        voxels = _check_bundles(scan, grid, brain, findings)
         for name in (name for name in measures if name in scan.maps):
             with findings.attempt():
-                read_map(scan.map(name), grid, brain[:: -(-len(brain) // _SAMPLED_VOXELS)])
+                values = read_map(scan.map(name), grid, voxels)
+                if len(values) and not np.nan_to_num(values).any():
+                    findings.warn(f"{scan.map(name)} has no value of {name} along the bundles.")
         if scan.files:
             # Any voxel takes the whole file to read, which finds one that is cut short.
             signal = read_voxels(image, brain[:: -(-len(brain) // _SAMPLED_VOXELS)])

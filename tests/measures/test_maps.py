@@ -70,6 +70,16 @@ def test_zeros_are_values_unless_the_measure_cannot_be_zero(tmp_path, grid):
     np.testing.assert_allclose(table[["md", "odi"]], [[8e-4, -2]] * len(table), rtol=1e-6)
 
 
+def test_a_mask_gives_the_grid_and_a_map_need_only_cover_the_bundles(tmp_path):
+    cropped = (8, 8, 30), affine_for("RAS", (8, 8, 30), 1.5)
+    study = study_of(tmp_path, a=lambda _: field(lambda x, y, z: np.where(x < 6, -1, 9), *cropped))
+    mask = save_image(tmp_path / "mask.nii", *field(lambda x, y, z: x < 5))
+    manifest = tmp_path / "manifest.csv"
+    write(manifest, pd.read_csv(manifest).assign(mask=mask).to_csv(index=False))
+    command("check", "--study", study, "--jobs", 1)
+    np.testing.assert_allclose(exported(study)["a"], -1)
+
+
 def test_a_changed_map_is_sampled_again(tmp_path):
     study = study_of(tmp_path, a=lambda _: field(lambda x, y, z: z))
     before = exported(study)["a"]
@@ -120,6 +130,8 @@ def test_maps_beside_series(small_tree, tmp_path, figures):
     init(study := tmp_path / "study", "manifest", manifest, manifest)
     alone, log = analyse(study, "--group", "group", "--test", "profile")
     assert alone.loc["cst", "n"] == 8 and "leaving aside chi" in log
+    checked = command("check", "--study", study, "--measures", "chi", "--jobs", 1)
+    assert f"{rows.index[0]} will be left out, for having no map of chi" in checked.stdout
     both, log = analyse(study, "--group", "group", "--measures", "tensor,chi")
     assert both.loc["cst", "n"] == 7 and "it has no map of chi" in log
     assert both.loc["cst", "chi_mean_patient"] == pytest.approx(-5, abs=0.3)

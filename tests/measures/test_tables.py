@@ -100,6 +100,14 @@ def test_a_planted_effect_is_found_in_its_measure_only(tmp_path, measures, figur
     assert {"chi", "qT1"} <= {axes.get_ylabel() for axes in detail.axes}
 
 
+def test_tiny_values_are_drawn_in_a_power_of_1000(tmp_path, figures):
+    study = study_of(tmp_path, long_table().assign(free_md=VALUES["rd"].ravel() / 1000))
+    analyse(study, *QUICK)
+    (axes,) = figures["Mean free_md along each bundle, by group"].axes
+    assert axes.get_ylabel() == "free_md (10⁻³)"
+    np.testing.assert_allclose(axes.lines[0].get_ydata(), VALUES["rd"][::2].mean(0))
+
+
 def test_md_alone_gets_its_unit_and_other_measures_keep_theirs(tmp_path):
     study = study_of(tmp_path, long_table("ad", "rd", "qT1"))
     command("export", "--study", study, "--measures", "qt1,MD", "--out", tmp_path / "x.tsv")

@@ -51,7 +51,7 @@ class Scan:
         """The image on whose grid the bundles are traced, and its brain mask."""
         if files := self.files or self.tensors:
             return files.paths["dwi" if self.files else "tensor"], files.mask
-        return next(iter(self.maps.values()))[0], self.mask
+        return self.mask or next(iter(self.maps.values()))[0], self.mask
 
     def map(self, measure: str) -> Path:
         """Return the image of a measure, unless the input has several."""
