@@ -80,6 +80,24 @@ def test_a_starred_measure_is_another_measure(tmp_path):
     np.testing.assert_array_equal([bundle.measures["r2"], bundle.measures["r2star"]], [CHI, -CHI])
 
 
+@pytest.mark.parametrize(
+    ("cells", "delimiter", "values"),
+    [
+        (["987.5", "1,234"], ",", [987.5, 1234]),
+        (["987,5", "1.234,5"], ";", [987.5, 1234.5]),
+        (["1,987", "1,234"], ";", [1.987, 1.234]),
+        (["987", "1,234"], ",", None),
+    ],
+)
+def test_thousands_are_never_taken_for_decimals(tmp_path, cells, delimiter, values):
+    text = long_table("chi")[:2].assign(t1=cells).to_csv(sep=delimiter)
+    _, (bundle,), offer = read_profiles(write(tmp_path / "nodes.csv", text))
+    if values:
+        assert bundle.measures["t1"].tolist() == [values]
+    else:
+        assert "'1,234', which could be thousands" in offer.unusable["t1"]
+
+
 @pytest.mark.parametrize("measures", ["chi,qT1", "tensor,chi,qT1"])
 def test_a_planted_effect_is_found_in_its_measure_only(tmp_path, measures, figures):
     hit = long_table(*VALUES)

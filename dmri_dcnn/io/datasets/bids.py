@@ -17,7 +17,7 @@ from dmri_dcnn.measures import OF_TENSOR, TENSOR, measure_name
 
 _ACQUISITION = ("sub", "ses", "acq", "dir", "rec", "run")
 _TEMPLATES = ("mni", "template", "icbm", "fsaverage")
-_NOT_SCALARS = ("direction", "fod", "diffusivity", TENSOR)
+_NOT_SCALARS = ("direction", "fod", "diffusivity", "inliermask", TENSOR)
 
 _Search = Callable[[Path, str], list[Path]]
 

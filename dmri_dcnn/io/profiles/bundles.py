@@ -111,7 +111,7 @@ def _scalars(table: pd.DataFrame, repeated: pd.DataFrame, path: object) -> Outco
     """
 
     def read(cells: pd.Series) -> Array:
-        values = numbers_in(cells, path)
+        values = numbers_in(cells, path, thousands=True)
         if len(known := values[np.isfinite(values)]) == 0 or known.min() == known.max():
             raise InputError(f"{path}: column '{cells.name}' has no two different values.")
         profiles = pd.Series(values).groupby([table["scan"], table["bundle"]])

@@ -19,6 +19,7 @@ from dmri_dcnn.io.formats.numerals import comma_as_point
 from dmri_dcnn.io.formats.tables import (
     Frame,
     as_text,
+    as_values,
     columns_by_role,
     plain,
     read_table,
@@ -46,6 +47,7 @@ CORE = {
 """The columns with a meaning of their own, and their names in order of preference."""
 _SPELLINGS = {plain(name): name for names in CORE.values() for name in names}
 _NO_MEASURE = re.compile(r"|unnamed.*|index|level_0|scan|tensor")
+_PARTED = r"[-+]?[1-9]\d{0,2}\D\d{3}(?:\D|$)"
 _TRACTSEG_BUNDLE = (
     r"(af|atr|cg|cst|fpt|fx|icp|ifo|ilf|mlf|or|popt|scp|str|uf|slf_?i+|s?t_?[a-z]{3,5})"
     r"_?(left|right)|cc_?[1-7]"
@@ -54,16 +56,26 @@ _TRACTSEG_BUNDLE = (
 log = logging.getLogger(__name__)
 
 
-def numbers_in(cells: pd.Series, path: object) -> Array:
-    """Parse a column of text as numbers, with NaN for missing values."""
+def numbers_in(cells: pd.Series, path: object, *, thousands: bool = False) -> Array:
+    """Parse a column of text as numbers, with NaN for missing values.
+
+    Unless the column can hold ``thousands``, as T1 in ms does, every comma is a decimal mark.
+    """
     if cells.dtype.kind in "fiub":
         return cells.to_numpy(float, na_value=np.nan)
     cells = cells if cells.dtype == "str" and not cells.hasnans else as_text(cells)
     try:
         return np.array([float(cell or "nan") for cell in np.asarray(cells, dtype=object)])
     except ValueError:
-        # No profile holds thousands, so here every comma is a decimal mark.
         values = without_missing(cells).str.replace("\u2212", "-")
+        if thousands and values.str.match(_PARTED).any():
+            read, doubts = as_values(values.to_frame(), cells.attrs.get("delimiter", ""))
+            for cell in doubts.values():
+                raise InputError(
+                    f"{path}: column '{cells.name}' holds '{cell}', which could be thousands or "
+                    f"decimals. Write numbers with a decimal point, and without separators."
+                ) from None
+            values = read[cells.name]
         values = values.map(comma_as_point, na_action="ignore")
     numbers = pd.to_numeric(values, errors="coerce")
     if (wrong := numbers.isna() & values.notna()).any():
@@ -118,8 +130,9 @@ def _read_long(path: Path | Frame, keys: Sequence[str]) -> pd.DataFrame:
         elif name not in _KEYS and not _NO_MEASURE.fullmatch(name):
             # Other columns may hold text. That is an error only if one of them is to be tested.
             table[name] = cells[column]
-            with suppress(*() if name in _SPELLINGS.values() else [InputError]):
-                table[name] = numbers_in(cells[column], path)
+            is_other = name not in _SPELLINGS.values()
+            with suppress(*[InputError] * is_other):
+                table[name] = numbers_in(cells[column], path, thousands=is_other)
     return table
 
 
