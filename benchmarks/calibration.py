@@ -1,12 +1,13 @@
 """False-positive rates on cohorts drawn from real profiles, where the groups do not differ."""
 
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from benchmarks.cohorts import as_table, odf_sequences
 from benchmarks.conventional import freedman_lane
-from benchmarks.planted import NO_EFFECT, Effect, plant, read_profiles
+from benchmarks.planted import NO_EFFECT, Effect, plant, read_profiles, read_table
 from benchmarks.rates import arguments, show_rejections
 from dmri_dcnn import permutation_test
 from dmri_dcnn.diffusion.odfs import directions
@@ -19,15 +20,10 @@ NUISANCE = Effect(("rd", "tilt"), 0.3, 0.1)
 """What one standard deviation of age, or a site, does: about one standard deviation."""
 
 
-@cache
-def _profiles(path):
-    """Every sixth node, which keeps a thousand cohorts affordable."""
-    return [bundle[:, 2::6] for bundle in read_profiles(path)]
-
-
 def _tensors(path, rng, subjects, dose=None, spread=None):
     """Independent subjects: real profiles drawn with replacement, each with its own directions."""
-    real = _profiles(path)[rng.integers(len(_profiles(path)))]
+    # Every sixth node keeps a thousand cohorts affordable.
+    real = read_profiles(path)[rng.integers(len(read_profiles(path)))][:, 2::6]
     drawn = real[rng.integers(len(real), size=subjects)]
     if spread is not None:
         drawn = real.mean(0) + spread[:, None, None] * (drawn - real.mean(0))
@@ -35,12 +31,17 @@ def _tensors(path, rng, subjects, dose=None, spread=None):
     return plant(drawn, dose, effect, rng, spread)[0]
 
 
-def _test(rng, bundles, columns, settings=DEFAULTS, **spec):
-    bundles, seed = bundles if isinstance(bundles, dict) else {"a": bundles}, rng.integers(2**31)
-    results = permutation_test(bundles, as_table(columns), group="x", seed=seed, **settings, **spec)
+def _test(rng, profiles, columns, settings=DEFAULTS, **spec):
+    profiles = {"a": profiles} if isinstance(profiles, np.ndarray) else profiles
+    seed = rng.integers(2**31)
+    results = permutation_test(
+        profiles, as_table(columns), group="x", seed=seed, **settings, **spec
+    )
     row = results.pvalues.iloc[0][["p", "p_dcnn", "p_profile", "p_fa"]].to_dict()
     row["any node"] = results.nodes["p_fwe"].min()
-    return row | ({"any bundle": results.pvalues["p_fwe"].min()} if len(bundles) > 1 else {})
+    return row | (
+        {"any bundle": results.pvalues["p_fwe"].min()} if len(results.pvalues) > 1 else {}
+    )
 
 
 def groups(path, rng, *, sizes, wider=1.0, settings=DEFAULTS):
@@ -103,6 +104,24 @@ def rare_sites(path, rng):
     return _test(rng, _tensors(path, rng, 40), {"x": x, "site": site}, FLAT, covariates=("site",))
 
 
+def noisier(path, rng, *, level=0.0):
+    """A table of six bundles, where 30 of 60 people have 2.5% of noise added at every node.
+
+    ``level`` raises their RD in the bundle that is tested, which is then a real finding.
+    """
+    values, x = read_table(path), np.arange(60) % 2
+    people, bundles = rng.integers(len(values), size=60), rng.permutation(values.shape[1])[:6]
+    drawn = values[people][:, bundles, ::2]
+    drawn = drawn * np.exp(0.025 * x[:, None, None, None] * rng.normal(size=drawn.shape))
+    drawn[:, 0, :, 1] *= np.exp(level * x[:, None])
+    table = as_table({"x": x})
+    index = pd.MultiIndex.from_product(
+        [table.index, [*"abcdef"], range(drawn.shape[2])], names=["subjectID", "tractID", "nodeID"]
+    )
+    profiles = pd.DataFrame(drawn.reshape(-1, 2), index, ["ad", "rd"]).reset_index()
+    return _test(rng, profiles, {"x": x}, bundles=["a"])
+
+
 SCENARIOS = {
     "balanced": partial(groups, sizes=(22, 22)),
     "29 v 167": partial(groups, sizes=(29, 167)),
@@ -119,6 +138,8 @@ SCENARIOS = {
     "visits": visits,
     "paired": partial(repeated, paired=True),
     "repeated": partial(repeated, paired=False),
+    "noisier": noisier,
+    "noisier, with 5% more RD": partial(noisier, level=0.05),
 }
 
 

@@ -47,7 +47,7 @@ def as_bundle(name: str, points: Array) -> BundleSequences:
         subject_names(len(points)),
         np.arange(points.shape[1]),
         points,
-        anisotropy(points) if kind == "tensor" else None,
+        {"fa": anisotropy(points)} if kind == "tensor" else {},
         measured=np.ones(points.shape[:2], dtype=bool),
     )
 

@@ -42,6 +42,22 @@ def conventional_tests(tensors: Array, labels: Array) -> dict[str, Array]:
     }
 
 
+def profile_tests(values: Array, labels: Array) -> dict[str, Array]:
+    """The same for values (subjects, nodes, measures), on the first measure and on all of them."""
+    subjects, nodes, measures = values.shape
+    t = t_statistics(values.reshape(subjects, -1), labels).reshape(-1, nodes, measures)
+    by_measure = {
+        "mean": np.abs(t_statistics(values.mean(1), labels)),
+        "max-t": np.abs(t).max(1),
+        "cluster-mass": np.column_stack([cluster_mass(part.T, subjects) for part in t.T]),
+    }
+    return (
+        {f"{name} first": scores[:, 0] for name, scores in by_measure.items()}
+        | {f"{name} all": scores.max(1) for name, scores in by_measure.items()}
+        | {"sum of t2 all": np.square(t).sum((1, 2))}
+    )
+
+
 def freedman_lane(
     values: Array, predictor: Array, nuisance: Array, rng: np.random.Generator, draws: int = 399
 ) -> float:

@@ -23,11 +23,11 @@ def compare(profiles, rng):
         build_design(as_table({"x": everyone % 2}), DesignSpec("x")).restrict(everyone >= 0).model
     )
     contrasts = model.contrasts(next(iter(RandomDraws(model.blocks, everyone, 200, 0))))
-    features = kind_of(bundle).features(bundle, "log-euclidean")
+    [network] = kind_of(bundle).features(bundle, "log-euclidean").networks
 
     def p_values(method="linear", start=0):
         settings = PermtestSettings(method=method)
-        null = WeightDistance(features, bundle.measured, model, settings, start=start)(contrasts)
+        null = WeightDistance(*network, bundle.measured, model, settings, start=start)(contrasts)
         return exceedance(null, null)
 
     default = p_values()

@@ -1,6 +1,7 @@
 """Cohorts made from real AD and RD profiles, with simulated directions and a planted effect."""
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,7 @@ EFFECTS = {
 NO_EFFECT = Effect((), np.inf, 0)
 
 
+@cache
 def read_profiles(nodes_csv: Path) -> list[Array]:
     """Log AD and log RD (subjects, nodes, 2) of each bundle, for its complete profiles."""
     table = pd.read_csv(nodes_csv).sort_values(["subjectID", "nodeID"])
@@ -41,6 +43,15 @@ def read_profiles(nodes_csv: Path) -> list[Array]:
         values = rows[["ad", "rd"]].to_numpy().reshape(-1, rows["nodeID"].nunique(), 2)
         bundles.append(np.log(values[(values > 0).all((1, 2))] / 1000))
     return bundles
+
+
+@cache
+def read_table(nodes_csv: Path) -> Array:
+    """AD and RD (subjects, bundles, nodes, 2), of the bundles that are complete in everyone."""
+    table = pd.read_csv(nodes_csv).sort_values(["subjectID", "tractID", "nodeID"])
+    shape = table[["subjectID", "tractID", "nodeID"]].nunique()
+    values = table[["ad", "rd"]].to_numpy().reshape(*shape, 2)
+    return values[:, (values > 0).all((0, 2, 3))]
 
 
 def _smooth_noise(rng: np.random.Generator, subjects: int, nodes: int) -> Array:

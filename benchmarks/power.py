@@ -1,6 +1,6 @@
 """Power against effects planted in real profiles, beside conventional tractometry."""
 
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,6 @@ from dmri_dcnn.stats.permutations import RandomDraws
 from dmri_dcnn.stats.pvalues import p_value
 
 SUBJECTS, PERMUTATIONS = 44, 999
-
-_profiles = cache(read_profiles)
 
 
 def _compare(tensors, labels, rng):
@@ -32,7 +30,7 @@ def _compare(tensors, labels, rng):
 
 def planted(path, effect, rng):
     """Real subjects in random order, so that their own diagnoses are noise."""
-    real = _profiles(path)[rng.integers(len(_profiles(path)))]
+    real = read_profiles(path)[rng.integers(len(read_profiles(path)))]
     profiles = real[rng.permutation(len(real))[:SUBJECTS]]
     labels = (np.arange(len(profiles)) % 2).astype(float)
     tensors, centre = plant(profiles, labels, effect, rng)

@@ -16,7 +16,7 @@ from dmri_dcnn.kinds import kind_of
 from dmri_dcnn.measures import label_of
 from dmri_dcnn.settings import PermtestSettings
 from dmri_dcnn.stats.design import BundleDesign, Design
-from dmri_dcnn.stats.linear_model import Array, LinearModel
+from dmri_dcnn.stats.linear_model import Array
 from dmri_dcnn.stats.permutations import Enumeration, RandomDraws
 from dmri_dcnn.stats.pvalues import exceedance, monte_carlo_interval, p_value
 from dmri_dcnn.training.devices import torch_threads
@@ -56,8 +56,8 @@ class BundleTest:
     ----------
     part
         The part of the design that has this bundle.
-    smoothness
-        The model of the paper's statistic. It may also adjust for the scans' noise.
+    noise
+        A stand-in for the noise of the part's scans, if one is needed.
     enumerate_all
         All bundles share every possible permutation, in place of random draws.
     """
@@ -65,7 +65,7 @@ class BundleTest:
     name: str
     design: Design
     part: BundleDesign
-    smoothness: LinearModel
+    noise: Array | None
     settings: PermtestSettings
     enumerate_all: bool
     load: Callable[[str], BundleSequences]
@@ -74,7 +74,7 @@ class BundleTest:
         """Raises `UnusableBundleError` if the data allow no test."""
         bundle, scans = self.load(self.name), self.design.table.index[self.part.scans]
         bundle = bundle.select(pd.Index(bundle.scans).get_indexer(scans))
-        return BundleStatistics(bundle, self.part.model, self.smoothness, self.settings)
+        return BundleStatistics(bundle, self.part.model, self.noise, self.settings)
 
     def _passes(self) -> list[Enumeration | RandomDraws]:
         """Return the permutations that all bundles share, then those behind p if they differ."""
@@ -92,13 +92,13 @@ class BundleTest:
         bundle = self.load(self.name)
         flat = kind_of(bundle).features(bundle, settings.geometry).networks[0][0].flat
         batched, chunks = flat and settings.model == "dcnn", chain(*self._passes())
-        return plan_refits(self.smoothness, chunks, steps=settings.steps, batched=batched)
+        return plan_refits(self.part.model, chunks, steps=settings.steps, batched=batched)
 
     @torch_threads(1)
     def refit(self, refits: RefitRange) -> Array:
         """Return the paper's statistic for one range of permutations, by real fine-tuning."""
         orders = next(islice(chain(*self._passes()), refits.chunk, None))
-        return self.statistics().weight_distance(self.smoothness.contrasts(orders)[refits.rows])
+        return self.statistics().weight_distance(self.part.model.contrasts(orders)[refits.rows])
 
     @torch_threads(1)
     def seconds_per_refit(self) -> float:

@@ -128,7 +128,7 @@ def run_family(
     technical : shape (the design's scans, measures)
         Covariates that were measured from the scans.
     noise : each of the shape (the design's scans, 1)
-        By bundle, a further covariate for the paper's statistic alone.
+        By bundle, a stand-in for noise, whose own score is taken off the paper's statistic.
     """
     ids = design.table.index
     present = {name: ids.isin(members) for name, members in scans.items()}
@@ -139,13 +139,8 @@ def run_family(
     exact = alike and Enumeration(every[0].model).count <= settings.permutations + 1
     tests = {}
     for name, part in parts.items():
-        smoothness = part.model
-        if name in noise:
-            adjusted = design.restrict(present[name], np.hstack([technical, noise[name]])).model
-            smoothness = (
-                adjusted if adjusted.technical.shape[1] > technical.shape[1] else smoothness
-            )
-        tests[name] = BundleTest(name, design, part, smoothness, settings, exact, load)
+        stand_in = noise[name][part.scans] if name in noise else None
+        tests[name] = BundleTest(name, design, part, stand_in, settings, exact, load)
     outcome = run(tests)
     tested, untested = outcome.results, restricted.failures | outcome.failures
     if not tested:

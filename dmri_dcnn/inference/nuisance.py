@@ -19,7 +19,8 @@ FEWEST_OTHERS = 5
 NOISE_NOTES = (
     f"The scans' noise is not known, and there are under {FEWEST_OTHERS} other bundles to tell it "
     f"from. A finding whose driver is smoothness could also be a noisier group.",
-    "The scans' noise is not known, so p_dcnn adjusts for their roughness in the other bundles. "
+    "The scans' noise is not known, so p_dcnn discounts any difference in roughness that the "
+    "other bundles show. "
     "p_dcnn_unadjusted does not.",
 )
 """Without and with `noise_in_other_bundles`."""

@@ -7,7 +7,7 @@ import torch
 
 from dmri_dcnn.geometry.manifold import Manifold
 from dmri_dcnn.settings import PermtestSettings
-from dmri_dcnn.stats.linear_model import Array, LinearModel, Responses, basis_of, residualize
+from dmri_dcnn.stats.linear_model import Array, LinearModel, basis_of, residualize
 from dmri_dcnn.training.devices import resolve_device
 from dmri_dcnn.training.group_fit import FITS
 
@@ -51,12 +51,7 @@ class WeightDistance:
         fit = FITS[settings.model]
         self._fit = fit(manifold, *inputs, steps=settings.steps, start=start)
         influences = model.average(self._fit.influences().cpu().numpy())
-        self._coordinates = principal_coordinates(influences)[:, None]
-        self._influences = self.first_order(model)
-
-    def first_order(self, model: LinearModel) -> Responses:
-        """Return each unit's influence on the weights, whose score is the linear statistic."""
-        return model.responses(self._coordinates)
+        self._influences = model.responses(principal_coordinates(influences)[:, None])
 
     def __call__(self, contrasts: Array) -> Array:
         """Return the statistic for each of the contrasts (permutations, columns, units)."""

@@ -5,7 +5,7 @@ Kinds import torch only inside the methods that need it, as it is slow to load.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -56,7 +56,9 @@ def measure_priors(names: Sequence[str]) -> dict[str, float]:
 
 def level_change(views: list[Array], names: Sequence[str], weight: float) -> ChangeKind:
     """Return the change in the level of scalar measures, from views as `on_test_scale` gives."""
-    return ChangeKind("level", views, weight, measure_priors(names))
+    level = ChangeKind("level", views, weight, measure_priors(names))
+    # AD and RD together cancel much of the local noise, so focal windows see more in them.
+    return replace(level, focal=0.75, pair=("ad", "rd")) if {"ad", "rd"} <= {*names} else level
 
 
 def deviations(manifold: "Manifold", points: Array) -> tuple[Array, Array]:

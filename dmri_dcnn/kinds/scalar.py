@@ -37,7 +37,7 @@ class Scalars(DataKind):
         return Euclidean()
 
     def geometry_in_words(self, geometry: str) -> str:
-        return "Each measure was compared on a linear scale, and any diffusivity on a log scale."
+        return "Each measure was compared on a linear scale, but MD, AD and RD on a log scale."
 
     def _scaled(self, points: Array) -> Array:
         return on_test_scale(dict(zip(self.names, np.moveaxis(points, -1, 0), strict=True)))

@@ -72,9 +72,9 @@ class Tensors(DataKind):
             return TangentFeatures(networks, [level_change(views, [*tested], 1)], scalars, {})
         along_template = on_test_scale(tested | measures_along(template, parts["diffusivity"][0]))
         changes = [
-            level_change([*views, along_template], [*tested], 0.76),
-            ChangeKind("direction", parts["direction"], 0.12),
-            ChangeKind("planarity", parts["planarity"], 0.12),
+            level_change([*views, along_template], [*tested], 0.72),
+            ChangeKind("direction", parts["direction"], 0.14, focal=0.9),
+            ChangeKind("planarity", parts["planarity"], 0.14, focal=0.9),
         ]
         tilt = {"angle": tilt_degrees(template, eigenvectors[..., 2])}
         return TangentFeatures(networks, changes, scalars, tilt)

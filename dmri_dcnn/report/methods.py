@@ -162,8 +162,8 @@ def _statistics(analysis: Analysis) -> Iterator[str]:
         )
     if options["test"] != "profile" and analysis.record.get("noise_from_other_bundles"):
         yield (
-            f"As a stand-in for noise, the {network} test adjusted for each scan's roughness in "
-            f"the other bundles."
+            f"To discount noise, the score of the scans' roughness in the other bundles was "
+            f"subtracted from the {network} statistic."
         )
     if options["test"] != "dcnn":
         yield from _profile_test(analysis)
@@ -172,7 +172,8 @@ def _statistics(analysis: Analysis) -> Iterator[str]:
         how = "smallest weighted p" if analysis.overall.empty else "weighted harmonic mean p"
         yield (
             f"The two tests were joined by their {how} over the same permutations "
-            f"(weights {number(share)} for the {network} and {number(1 - share)} for the profile)."
+            f"(for the full sample, weights {number(share)} for the {network} and "
+            f"{number(1 - share)} for the profile)."
         )
 
 

@@ -4,7 +4,7 @@ It looks for a broad change in plain means over wide windows, and for a focal on
 that are whitened along the bundle. Each is a likelihood ratio, averaged over the windows.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, reduce
 
@@ -13,7 +13,7 @@ from scipy.special import chdtrc
 
 from dmri_dcnn.stats.linear_model import Array, LinearModel, Responses, residualize
 
-_BROAD = {np.inf: 1.5, 0.32: 1, 0.16: 1, 0.08: 1}
+_BROAD = {np.inf: 1, 0.32: 1, 0.16: 2, 0.08: 2}
 _FOCAL = {0.16: 1, 0.08: 1, 0.04: 1, 0.02: 1}
 """The priors of Gaussian windows, by their standard deviation in bundle lengths."""
 BROAD_SHRINKAGE, _FOCAL_SHRINKAGE = 0.4, 0.9
@@ -38,6 +38,10 @@ class ChangeKind:
         Otherwise the components are one vector.
     rank
         Test only this many leading principal components of the vector in each window.
+    focal
+        The focal windows' share of the kind's test in a large sample.
+    pair
+        Two of the measures that share their noise, and are also whitened together.
     """
 
     name: str
@@ -45,15 +49,17 @@ class ChangeKind:
     weight: float
     measures: Mapping[str, float] | None = None
     rank: int | None = None
+    focal: float = 0.2
+    pair: tuple[str, ...] = ()
 
     def averaged(self, model: LinearModel) -> "ChangeKind":
         """Return the kind with values per unit in place of values per scan."""
         return replace(self, views=[model.average(view) for view in self.views])
 
 
-def focal_share(units: int) -> float:
-    """Return the focal windows' share of a test. A small sample can only show a broad change."""
-    return 0.25 * units**2 / (units**2 + 45**2)
+def for_sample(share: float, units: int) -> float:
+    """Cut a share by up to nine tenths in a small sample, which can only show broad changes."""
+    return share * (1 - 0.9 / (1 + (units / 34) ** 6))
 
 
 @cache
@@ -68,9 +74,9 @@ def _windows(nodes: int, focal: bool) -> tuple[Array, Array, Array]:
     return np.vstack(windows), np.log(priors) - np.log(sum(priors)), np.array(centres)
 
 
-def _at_unit_variance(values: Array) -> Array:
-    """Scale values (units, measures, nodes, components) at each node, unless they hardly vary."""
-    spread = np.sqrt(np.square(values).mean((0, 3), keepdims=True))
+def _at_unit_variance(values: Array, over: tuple[int, ...] = (0, 3)) -> Array:
+    """Scale values (units, measures, nodes, components) at each node, or over all of them."""
+    spread = np.sqrt(np.square(values).mean(over, keepdims=True))
     return values / (spread + 1e-6 * spread.mean(2, keepdims=True) + 1e-100)
 
 
@@ -96,6 +102,11 @@ def _whitened(values: Array) -> Array:
     covariance = (np.exp(-0.5 * (lag / (_TAPER * nodes)) ** 2) * sample + by_lag[:, lag]) / 2
     solved = np.linalg.solve(covariance + _RIDGE * np.eye(nodes), profiles)
     return solved.reshape(measures, nodes, units, components).transpose(2, 0, 1, 3)
+
+
+def _sum_and_difference(pair: Array) -> Array:
+    """Turn two like measures into two uncorrelated ones, or back."""
+    return np.stack([pair[:, 0] + pair[:, 1], pair[:, 0] - pair[:, 1]], 1) / np.sqrt(2)
 
 
 def _as_tests(means: Array, rank: int | None) -> Array:
@@ -147,45 +158,57 @@ class ProfileTest:
         standardised = _at_unit_variance(residuals[:, varies])
         self.levels = _winsorised(standardised).mean(2)[..., 0]
         self.model = model = model.weighted_for(standardised)
-        first, *others = (_at_unit_variance(model.residuals(view[:, varies])) for view in stacked)
+        first, *others = (model.residuals(view[:, varies]) for view in stacked)
         views = [first, *(view for view in others if not np.allclose(view, first))]
+        by_node = [_at_unit_variance(view) for view in views]
+        overall = [_at_unit_variance(view, (0, 2, 3)) for view in views]
+        profiles = [[*map(_winsorised, by_node)], [*map(_whitened, overall)]]
+        self._pair = [index for index, name in enumerate(self.names) if name in kind.pair]
+        if len(self._pair) == 2:
+            turned = (_sum_and_difference(view[:, self._pair]) for view in overall)
+            profiles.append([_sum_and_difference(_whitened(view)) for view in turned])
         self._units, _, nodes, _ = first.shape
-        self._windows = [_windows(nodes, focal) for focal in (False, True)]
-        self._at_nodes = [model.responses(_as_tests(view, kind.rank)) for view in views]
+        self._windows = [_windows(nodes, part > 0) for part in range(len(profiles))]
+        self._at_nodes = [model.responses(_as_tests(view, kind.rank)) for view in by_node]
         self._means = [
-            [model.responses(_as_tests(windows @ prepare(view), kind.rank)) for view in views]
-            for (windows, _, _), prepare in zip(
-                self._windows, (_winsorised, _whitened), strict=True
-            )
+            [model.responses(_as_tests(windows @ view, kind.rank)) for view in part]
+            for (windows, _, _), part in zip(self._windows, profiles, strict=True)
         ]
         self._components = len(self._at_nodes[0].residuals)
 
-    def _deviances(self, contrasts: Array, focal: int) -> Array:
-        scores = _weakest(self._means[focal], contrasts).reshape(
-            len(contrasts), len(self.names), -1
-        )
+    def _deviances(self, contrasts: Array, part: int) -> Array:
+        """Return (permutations, measures, windows) of the broad, focal or paired part."""
+        scores = _weakest(self._means[part], contrasts)
+        scores = scores.reshape(len(contrasts), -1, len(self._windows[part][0]))
         return deviance(scores, self._units, self._components)
 
     def evidence(self, contrasts: Array) -> Array:
-        """Return the log likelihood ratios (permutations, broad and focal, measures)."""
-        parts = [
+        """Return log likelihood ratios (permutations, broad and focal, each measure and then all).
+
+        Whitening a pair together lets one's change show in the other, so it only counts for all.
+        """
+        broad, focal, *paired = (
             log_sum_exp(
-                (BROAD_SHRINKAGE, _FOCAL_SHRINKAGE)[focal] / 2 * self._deviances(contrasts, focal)
+                (_FOCAL_SHRINKAGE if part else BROAD_SHRINKAGE)
+                / 2
+                * self._deviances(contrasts, part)
                 + log_priors
             )
-            for focal, (_, log_priors, _) in enumerate(self._windows)
-        ]
-        return np.stack(parts, axis=1)
+            for part, (_, log_priors, _) in enumerate(self._windows)
+        )
+        any_focal = np.hstack([np.delete(focal, self._pair, 1), *paired]) if paired else focal
+        pooled = log_sum_exp(broad + np.log(self.priors)), log_sum_exp(any_focal)
+        return np.dstack([np.stack([broad, focal], 1), np.stack(pooled, 1)])
 
-    def pooled(self, evidence: Array) -> Array:
-        """Average `evidence` over the measures, which gives (permutations, broad and focal)."""
-        return log_sum_exp(evidence + np.log(self.priors))
-
-    def best_window(self, observed: Array) -> tuple[str, float]:
-        """Return the best-fitting change's name, and its central node (NaN if it is everywhere)."""
-        deviances = np.hstack([self._deviances(observed, focal)[0] for focal in (0, 1)])
-        measure, window = np.unravel_index(deviances.argmax(), deviances.shape)
-        return self.names[measure], np.concatenate([part[2] for part in self._windows])[window]
+    def best_window(self, observed: Array, measures: Sequence[int]) -> tuple[str, float]:
+        """Return which of these measures fits best, and its central node (NaN if everywhere)."""
+        windows = []
+        for part, (_, _, centres) in enumerate(self._windows):
+            tested = self._pair if part == 2 else range(len(self.names))
+            for measure, row in zip(tested, self._deviances(observed, part)[0], strict=True):
+                if measure in measures:
+                    windows.append((row.max(), self.names[measure], centres[row.argmax()]))
+        return max(windows, key=lambda window: window[0])[1:]
 
     def _nominal_neg_log_p(self, scores: Array, contrasts: Array) -> Array:
         """Return -log of a nominal p, which puts all kinds and bundles on one scale."""

@@ -92,7 +92,8 @@ def run_as_jobs(
         subjects = (
             used,
             part.scans,
-            test.smoothness.technical.astype(np.float32),
+            part.model.technical.astype(np.float32),
+            None if test.noise is None else test.noise.astype(np.float32),
             test.enumerate_all,
         )
         key = key_of(name, subjects, settings, content, versions(), REVISIONS["test"])

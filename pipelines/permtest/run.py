@@ -11,6 +11,7 @@ from dmri_dcnn.inference.bundle import BundleTest
 from dmri_dcnn.inference.family import Runner, run_family
 from dmri_dcnn.inference.nuisance import NOISE_NOTES, adjustment, noise_in_other_bundles
 from dmri_dcnn.inference.statistics import DCNN_SHARE
+from dmri_dcnn.stats.profile import for_sample
 from dmri_dcnn.io.store.ownership import require_ours
 from dmri_dcnn.io.store.results import (
     FILES,
@@ -91,7 +92,7 @@ def analyse(
         "notes": design.notes,
         "scheme": "Dekker: the predictor's residuals are permuted, and the score is studentised",
         "scan_covariates": list(technical),
-        "dcnn_share": DCNN_SHARE,
+        "dcnn_share": for_sample(DCNN_SHARE, len(design.blocks)),
         "measures": list(sequences.measures),
         "noise_from_other_bundles": bool(noise),
         "failed_scans": sorted(sequences.failures),

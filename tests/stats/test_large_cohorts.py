@@ -58,7 +58,7 @@ def test_memory_is_far_below_one_value_per_pair_of_subjects(spec):
     design, model = design_and_model(count, spec)
     unadjusted_differences(design)
     scan = ProfileTest(ChangeKind("FA", [values], 1).averaged(model), model)
-    scan.statistic(model.contrasts(np.arange(len(model.blocks))[None]))
+    scan.evidence(model.contrasts(np.arange(len(model.blocks))[None]))
     Effects(model).standardised(model.average(values[..., 0]))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -4,7 +4,7 @@ from scipy import stats
 
 from dmri_dcnn.stats.pvalues import (
     benjamini_hochberg,
-    combine,
+    harmonic_mean,
     monte_carlo_interval,
     neg_log_p,
     p_value,
@@ -26,7 +26,7 @@ def test_surprise_keeps_the_order_and_treats_entries_alike():
 def test_joint_and_family_wise_p_are_exact_over_all_choices_of_the_observed():
     parts = np.random.default_rng(0).chisquare(3, (4, 200))
     rolled = [np.roll(parts, shift, axis=1) for shift in range(200)]
-    assert sum(p_value(combine([*each], [5, 1, 1, 2])) <= 0.05 for each in rolled) == 10
+    assert sum(p_value(harmonic_mean([*each], [5, 1, 1, 2])) <= 0.05 for each in rolled) == 10
     assert sum(westfall_young([*each]).min() <= 0.05 for each in rolled) == 10
 
 
