@@ -7,6 +7,7 @@ import numpy as np
 
 from dmri_dcnn.diffusion.sequences import BundleSequences
 from dmri_dcnn.errors import UnusableBundleError
+from dmri_dcnn.inference.adjusted_profile import adjusted_test
 from dmri_dcnn.inference.weight_distance import WeightDistance
 from dmri_dcnn.kinds import kind_of
 from dmri_dcnn.settings import PermtestSettings
@@ -36,8 +37,8 @@ class Nulls:
     measures
         The profile test of each scalar measure alone.
     best
-        The best-supported kind of change and the indices of its best measures, or None if the paper's
-        statistic is better.
+        The best-supported kind of change and the indices of its best measures, or None if the
+        paper's statistic is better.
     """
 
     tests: dict[str, Array]
@@ -57,7 +58,7 @@ class BundleStatistics:
     ) -> None:
         self.bundle, self.model, self.settings = bundle, model, settings
         self.features = features = kind_of(bundle).features(bundle, settings.geometry)
-        profiles = (ProfileTest(change.averaged(model), model) for change in features.changes)
+        profiles = (adjusted_test(change.averaged(model), model) for change in features.changes)
         self.profiles = [test for test in profiles if test.names]
         if not self.profiles:
             names = ", ".join(features.scalars)
@@ -76,7 +77,7 @@ class BundleStatistics:
         self._single: dict[str, tuple[LinearModel, Responses]] = {}
         if noise is not None and self.networks:
             self._single["noise"] = model, model.responses(model.average(noise)[:, None])
-        if self.networks and any(test.model is not model for test in self.profiles):
+        if self.networks and any(np.ndim(test.model.weights) for test in self.profiles):
             tangents = residualize(model.nuisance, model.average(features.networks[0][1]))
             spread = np.log(np.square(tangents).mean((1, 2), keepdims=True) + 1e-30)
             self._single["spread"] = model, model.responses(spread.astype(float))
@@ -121,11 +122,7 @@ class BundleStatistics:
         evidence: dict[ProfileTest | None, Array] = {}
         weights: dict[ProfileTest | None, float] = {}
         for index, test in enumerate(self.profiles):
-            focal = for_sample(test.kind.focal, units)
-            *each, pooled = (
-                harmonic_mean([*map(neg_log_p, scales)], [1 - focal, focal])
-                for scales in parts[index].T
-            )
+            *each, pooled = test.statistics(parts[index])
             measures |= dict(zip(test.names, each, strict=True)) if test.kind.measures else {}
             # The driver is among the measures whose own p is within twice the smallest.
             observed = -np.array([neg_log_p(alone)[0] for alone in each])

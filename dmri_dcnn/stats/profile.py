@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from dmri_dcnn.stats.linear_model import Array, LinearModel, Responses, residualize
+from dmri_dcnn.stats.pvalues import harmonic_mean, neg_log_p
 
 _BROAD = {np.inf: 1, 0.32: 1, 0.16: 2, 0.08: 2}
 _FOCAL = {0.16: 1, 0.08: 1, 0.04: 1, 0.02: 1}
@@ -199,6 +200,11 @@ class ProfileTest:
         any_focal = np.hstack([np.delete(focal, self._pair, 1), *paired]) if paired else focal
         pooled = log_sum_exp(broad + np.log(self.priors)), log_sum_exp(any_focal)
         return np.dstack([np.stack([broad, focal], 1), np.stack(pooled, 1)])
+
+    def statistics(self, evidence: Array) -> list[Array]:
+        """Join the `evidence` of all permutations into a statistic for each measure, then all."""
+        focal = for_sample(self.kind.focal, self._units)
+        return [harmonic_mean([*map(neg_log_p, both)], [1 - focal, focal]) for both in evidence.T]
 
     def best_window(self, observed: Array, measures: Sequence[int]) -> tuple[str, float]:
         """Return which of these measures fits best, and its central node (NaN if everywhere)."""

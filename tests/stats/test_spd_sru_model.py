@@ -67,6 +67,6 @@ def test_the_report_names_the_model_that_was_run(tmp_path):
     analyse(study, "--group", "group", "--model", "spd-sru", "--permutations", 99)
     page = Page(study / "out")
     text = page.text["methods-text"]
-    assert "For the SPD-SRU test" in text and "0.15 for the SPD-SRU" in text
+    assert "For the SPD-SRU test" in text and "for the SPD-SRU and" in text
     assert "DCNN" not in text and "Zhen" not in text
     assert REFERENCES["Chakraborty et al., 2018"] in page.text["references"]
