@@ -132,6 +132,8 @@ def _question(analysis: Analysis) -> Iterator[str]:
         exception = f", except in {series(few)}, with too few subjects" if few else ""
         measures = series(_TECHNICAL.get(name, f"head {name}") for name in technical)
         yield f"The tests adjusted for each scan's {measures}{exception}."
+        if options["test"] != "dcnn" and not analysis.overall.empty:
+            yield "The profile test left out any of these that showed no sign of acting (p > 0.25)."
 
 
 def _statistics(analysis: Analysis) -> Iterator[str]:
@@ -139,9 +141,9 @@ def _statistics(analysis: Analysis) -> Iterator[str]:
     network = options["model"].upper()
     yield analysis.kind.geometry_in_words(options["geometry"])
     if beside := analysis.beside_tensor:
-        own = ", and by a second network whose statistic was added to the tensors'"
-        own *= options["test"] != "profile"
-        yield f"Beside them, values of {series(beside)} were compared on a linear scale{own}."
+        second = ", and by a second network whose statistic was added to the tensors'"
+        second *= options["test"] != "profile"
+        yield f"Beside them, values of {series(beside)} were compared on a linear scale{second}."
     if options["test"] != "profile":
         groups = (
             "each group"
@@ -164,6 +166,11 @@ def _statistics(analysis: Analysis) -> Iterator[str]:
         yield (
             f"To discount noise, the score of the scans' roughness in the other bundles was "
             f"subtracted from the {network} statistic."
+        )
+    if options["test"] != "profile" and len(analysis.levels) and not analysis.overall.empty:
+        yield (
+            "Where a smaller group was the more variable, a twentieth of the score of the scans' "
+            f"log variance was subtracted from the {network} statistic."
         )
     if options["test"] != "dcnn":
         yield from _profile_test(analysis)

@@ -136,7 +136,7 @@ def _parameter(tags: dict[str, str]) -> str:
 
 def _maps_by_person(roots: Iterable[Path]) -> dict[str, list[tuple[str, Path, Path]]]:
     """List QSIRecon's maps, each with its measure and its path from its data set's root."""
-    found = {
+    images = {
         root.resolve() / path.relative_to(root): (path, path.relative_to(root), tags)
         for root in roots
         for path in _images_in(root, "dwimap")
@@ -144,10 +144,10 @@ def _maps_by_person(roots: Iterable[Path]) -> dict[str, list[tuple[str, Path, Pa
     }
     # Names are settled over the whole cohort, so that one name never stands for two models.
     models = defaultdict(set)
-    for *_, tags in found.values():
+    for *_, tags in images.values():
         models[_parameter(tags)].add(tags.get("model"))
     maps = defaultdict(list)
-    for path, relative, tags in found.values():
+    for path, relative, tags in images.values():
         name = _parameter(tags)
         if name in OF_TENSOR or len(models[name]) > 1:
             name = measure_name(f"{tags.get('model', 'map')} {name}")
@@ -216,9 +216,9 @@ def find_scans(
         if bundles:
             paths = _tractograms(entries.get(person, []))
             scan = with_bundles(scan, [p for p in paths if belongs(p.relative_to(bundles))])
-        space, own = entities(series.name).get("space"), dict[str, tuple[Path, ...]]()
+        space, scan_maps = entities(series.name).get("space"), dict[str, tuple[Path, ...]]()
         for name, path, relative in maps.get(person, []):
             if belongs(relative) and entities(path.name).get("space") == space:
-                own[name] = (*own.get(name, ()), path)
-        scans.append(replace(scan, maps=own))
+                scan_maps[name] = (*scan_maps.get(name, ()), path)
+        scans.append(replace(scan, maps=scan_maps))
     return scans
