@@ -165,7 +165,7 @@ def run_family(
         for test, statistics in result.nulls.items():
             nulls.setdefault(test, {})[name] = statistics
     pvalues = pd.DataFrame(rows, columns=columns)
-    anyone = np.any([present[name] for name in tested], axis=0)
+    anyone = np.isin(np.arange(len(ids)), np.concatenate([parts[name].scans for name in tested]))
     everyone = design.restrict(anyone, technical)
     draws = RandomDraws(design.blocks, everyone.units, settings.permutations + 1, settings.seed)
     overall = overall_test(

@@ -15,6 +15,7 @@ from dmri_dcnn.stats.pvalues import harmonic_mean, monte_carlo_interval, neg_log
 
 SCATTERED = "scattered"
 """The driver when the bundles' own p-values say more than the mean of any measure does."""
+_FULL = 0.95
 
 
 def overall_test(
@@ -41,7 +42,10 @@ def overall_test(
         for name, levels in result.levels.items():
             sums[rows, names.index(name)] += levels / (levels.std() + 1e-100)
             counts[rows, names.index(name)] += 1
-    evidence = [neg_log_p(np.sum([neg_log_p(r.nulls["joint"]) for r in tested.values()], axis=0))]
+    logs = np.array([neg_log_p(result.nulls["joint"]) for result in tested.values()])
+    # Bundles that lack many subjects agree less when permuted, which would narrow a sum's null.
+    full = np.array([len(parts[name].units) >= _FULL * len(everyone.units) for name in tested])
+    evidence = [neg_log_p(logs[full].sum(0) + logs[~full].max(0, initial=0))]
     driver = SCATTERED
     if names:
         means = (sums / np.maximum(counts, 1))[..., None]

@@ -67,7 +67,7 @@ class BundleStatistics:
             name: column
             for test in self.profiles
             for name, column in zip(test.names, test.levels.T, strict=True)
-            if test.kind.measures
+            if test.kind.measures and settings.test != "dcnn"
         }
         assert bundle.measured is not None
         self.networks = [

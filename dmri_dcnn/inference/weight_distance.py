@@ -69,7 +69,7 @@ class WeightDistance:
         spread = np.square(weights - (shares @ weights)[:, None]).sum(2) @ shares
         energy = self._influences.energy[:, 0]
         variance = np.square(memberships - 1 / len(energy)) @ energy @ shares
-        return spread / (variance + 1e-14 * energy.mean())
+        return (len(shares) - 1) * spread / (variance + 1e-14 * energy.mean())
 
     def seconds_per_refit(self) -> float:
         """Estimate the time that one permutation will take, from a few trial steps."""

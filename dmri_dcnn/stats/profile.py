@@ -78,7 +78,9 @@ def _windows(nodes: int, focal: bool) -> tuple[Array, Array, Array]:
 def _at_unit_variance(values: Array, over: tuple[int, ...] = (0, 3)) -> Array:
     """Scale values (units, measures, nodes, components) at each node, or over all of them."""
     spread = np.sqrt(np.square(values).mean(over, keepdims=True))
-    return values / (spread + 1e-6 * spread.mean(2, keepdims=True) + 1e-100)
+    usual = spread.mean(2, keepdims=True)
+    # What is left at a node that is the same in everyone is rounding error, and must not be tested.
+    return values / np.where(spread > 1e-7 * usual, spread + 1e-6 * usual, np.inf)
 
 
 def _winsorised(values: Array) -> Array:

@@ -58,3 +58,17 @@ def test_the_interval_of_p_fwe_covers_that_of_endless_permutations():
         assert low <= westfall_young(family)[0] <= high
         covered.append(low <= 1 - (1 - p) ** 18 <= high)
     assert np.mean(covered) >= 0.93
+
+
+def test_a_person_whom_no_bundle_can_compare_is_not_in_the_overall_test():
+    a, b = np.random.default_rng(0).normal(size=(2, 14, 10))
+    a[0] = b[1] = np.nan
+    table = as_table({"x": np.arange(14) % 2, "person": np.arange(14) // 2})
+    results = permutation_test({"a": a, "b": b}, table, group="x", person="person", test="profile")
+    assert results.overall["n"][0] == 12
+
+
+def test_the_networks_test_alone_sees_no_change_of_level_overall():
+    values = np.random.default_rng(0).normal(size=(40, 10)) + 0.5 * LABELS[:, None]
+    results = permutation_test({"a": values}, TABLE, group="x", test="dcnn", permutations=199)
+    assert results.overall["p"][0] == results.pvalues["p"][0]

@@ -82,3 +82,12 @@ def test_a_property_of_the_scans_is_adjusted_for_only_if_it_may_act():
     model = model_of(LABELS, np.column_stack([basis[:, -1], acting]))
     test = adjusted_test(ChangeKind("level", [values[..., None]], 1, {"a": 1}), model)
     np.testing.assert_allclose(test.model.technical, model.technical[:, 1:])
+
+
+def test_a_node_that_is_the_same_in_everyone_is_no_finding():
+    labels = (np.arange(40) >= 30).astype(int)
+    values = profiles(np.random.default_rng(0), 40) * (1 + labels[:, None])
+    values[:, 0] = 0.7
+    table = as_table({"x": labels})
+    results = permutation_test({"a": values}, table, group="x", test="profile", permutations=199)
+    assert results.nodes["p_fwe"][0] == 1
