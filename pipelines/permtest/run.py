@@ -11,7 +11,6 @@ from dmri_dcnn.inference.bundle import BundleTest
 from dmri_dcnn.inference.family import Runner, run_family
 from dmri_dcnn.inference.nuisance import NOISE_NOTES, adjustment, noise_in_other_bundles
 from dmri_dcnn.inference.statistics import DCNN_SHARE
-from dmri_dcnn.stats.profile import for_sample
 from dmri_dcnn.io.store.ownership import require_ours
 from dmri_dcnn.io.store.results import (
     FILES,
@@ -34,6 +33,7 @@ from dmri_dcnn.pipelines.study.cohort import warn_of_left_out
 from dmri_dcnn.pipelines.study.workspace import Workspace
 from dmri_dcnn.settings import PermtestSettings
 from dmri_dcnn.stats.design import DesignSpec
+from dmri_dcnn.stats.profile import for_sample
 from dmri_dcnn.training.devices import resolve_device, workers_for
 
 log = logging.getLogger(__name__)
