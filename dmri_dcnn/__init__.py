@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from dmri_dcnn.api import Results, Study, open_study, permutation_test
 
 __all__ = ["InputError", "Results", "Study", "open_study", "permutation_test"]
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 
 def __getattr__(name: str) -> object:
