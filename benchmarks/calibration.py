@@ -3,9 +3,8 @@
 from functools import partial
 
 import numpy as np
-import pandas as pd
 
-from benchmarks.cohorts import as_table, odf_sequences
+from benchmarks.cohorts import as_table, long_table, odf_sequences, subject_names
 from benchmarks.conventional import freedman_lane
 from benchmarks.planted import NO_EFFECT, Effect, plant, read_profiles, read_table
 from benchmarks.rates import arguments, show_rejections
@@ -114,11 +113,8 @@ def noisier(path, rng, *, level=0.0):
     drawn = values[people][:, bundles, ::2]
     drawn = drawn * np.exp(0.025 * x[:, None, None, None] * rng.normal(size=drawn.shape))
     drawn[:, 0, :, 1] *= np.exp(level * x[:, None])
-    table = as_table({"x": x})
-    index = pd.MultiIndex.from_product(
-        [table.index, [*"abcdef"], range(drawn.shape[2])], names=["subjectID", "tractID", "nodeID"]
-    )
-    profiles = pd.DataFrame(drawn.reshape(-1, 2), index, ["ad", "rd"]).reset_index()
+    by_name = dict(zip("abcdef", drawn.swapaxes(0, 1), strict=True))
+    profiles = long_table(subject_names(60), by_name, ["ad", "rd"])
     return _test(rng, profiles, {"x": x}, bundles=["a"])
 
 

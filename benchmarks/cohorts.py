@@ -1,6 +1,6 @@
 """Simulated sequences, as arrays and as the tables that ``init --profiles`` reads."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -58,17 +58,24 @@ def as_table(columns: Mapping[str, object]) -> pd.DataFrame:
     return table.set_axis(subject_names(len(table)))
 
 
+def long_table(
+    ids: Sequence[str], bundles: Mapping[str, Array], columns: Sequence[str]
+) -> pd.DataFrame:
+    """Return a row for each node of each bundle's values (subjects, nodes, columns)."""
+    pieces = []
+    for name, values in bundles.items():
+        keys = [ids, [name], range(values.shape[1])]
+        index = pd.MultiIndex.from_product(keys, names=["subjectID", "tractID", "nodeID"])
+        pieces.append(pd.DataFrame(values.reshape(len(index), -1), index, columns))
+    return pd.concat(pieces).reset_index()
+
+
 def write_tables(folder: Path, bundles: Mapping[str, Array], table: pd.DataFrame) -> list[str]:
     """Write tensors and participants, and return the arguments of ``init`` for them."""
     folder.mkdir(parents=True, exist_ok=True)
-    pieces = []
-    for name, tensors in bundles.items():
-        index = pd.MultiIndex.from_product(
-            [table.index, [name], range(tensors.shape[1])], names=["subjectID", "tractID", "nodeID"]
-        )
-        upper = tensors[(..., *np.triu_indices(3))].reshape(-1, 6)
-        pieces.append(pd.DataFrame(upper, index, ["dxx", "dxy", "dxz", "dyy", "dyz", "dzz"]))
+    upper = {name: tensors[(..., *np.triu_indices(3))] for name, tensors in bundles.items()}
+    profiles = long_table(table.index, upper, ["dxx", "dxy", "dxz", "dyy", "dyz", "dzz"])
     nodes, people = folder / "nodes.csv", folder / "participants.csv"
-    pd.concat(pieces).to_csv(nodes, float_format="%.7g")
+    profiles.to_csv(nodes, index=False, float_format="%.7g")
     table.to_csv(people, index_label="participant_id")
     return ["--profiles", str(nodes), "--participants", str(people)]

@@ -30,15 +30,13 @@ def cluster_mass(t: Array, subjects: int) -> Array:
 
 def conventional_tests(tensors: Array, labels: Array) -> dict[str, Array]:
     """Each test's statistic for every row of ``labels``."""
-    fa = anisotropy(tensors)
-    t_fa = t_statistics(fa, labels)
-    others = np.hstack(list(diffusivities(np.linalg.eigvalsh(tensors)).values()))
-    t_all = np.hstack([t_fa, t_statistics(others, labels)])
+    measures = [anisotropy(tensors), *diffusivities(np.linalg.eigvalsh(tensors)).values()]
+    tests = profile_tests(np.dstack(measures), labels)
     return {
-        "tract-mean FA": np.abs(t_statistics(fa.mean(1, keepdims=True), labels))[:, 0],
-        "max-t FA": np.abs(t_fa).max(1),
-        "cluster-mass FA": cluster_mass(t_fa, len(fa)),
-        "max-t FA, MD, AD, RD": np.abs(t_all).max(1),
+        "tract-mean FA": tests["mean first"],
+        "max-t FA": tests["max-t first"],
+        "cluster-mass FA": tests["cluster-mass first"],
+        "max-t FA, MD, AD, RD": tests["max-t all"],
     }
 
 

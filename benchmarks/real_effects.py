@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.cohorts import subject_names
+from benchmarks.cohorts import long_table, subject_names
 from benchmarks.conventional import profile_tests
 from benchmarks.rates import rejections, repeat, show
 from benchmarks.real_cohorts import read_cohort
@@ -70,14 +70,10 @@ def trial(data: Path, contrast: Contrast, rng: np.random.Generator) -> dict[str,
     drawn = np.concatenate(
         [rng.choice(pool, contrast.size, replace=False) for pool in pools[tested]]
     )
-    ids, labels, tables = subject_names(len(drawn)), np.repeat([1.0, 0.0], contrast.size), []
-    for name in [tested, *[name for name in bundles if name != tested][:OTHER_BUNDLES]]:
-        values = bundles[name][drawn]
-        keys = [ids, [name], range(values.shape[1])]
-        index = pd.MultiIndex.from_product(keys, names=["subjectID", "tractID", "nodeID"])
-        tables.append(pd.DataFrame(values.reshape(len(index), -1), index, measures).dropna())
+    ids, labels = subject_names(len(drawn)), np.repeat([1.0, 0.0], contrast.size)
+    names = [tested, *[name for name in bundles if name != tested][:OTHER_BUNDLES]]
     results = permutation_test(
-        pd.concat(tables).reset_index(),
+        long_table(ids, {name: bundles[name][drawn] for name in names}, measures).dropna(),
         pd.DataFrame({"participant_id": ids, "case": labels.astype(int)}),
         group="case",
         bundles=[tested],
