@@ -34,3 +34,12 @@ def sampled_study(finished_study, tmp_path):
     study = tmp_path / "it's %j $(touch x)\n"
     shutil.copytree(finished_study, study, ignore=shutil.ignore_patterns("out", "tests"))
     return study
+
+
+@pytest.fixture
+def profiles_folder(sampled_study, tmp_path):
+    """A folder that holds only the small cohort's nodes.csv."""
+    command("export", "--study", sampled_study, "--out", tmp_path / "exported.csv")
+    (lab := tmp_path / "lab").mkdir()
+    shutil.copy(tmp_path / "exported.csv", lab / "nodes.csv")
+    return lab

@@ -31,10 +31,8 @@ def test_a_passing_fault_is_not_kept_as_a_damaged_bundle(fresh_study, monkeypatc
 
 
 @pytest.fixture
-def table_study(sampled_study, small_tree, tmp_path):
-    command("export", "--study", sampled_study, "--out", tmp_path / "exported.csv")
-    (lab := tmp_path / "lab").mkdir()
-    shutil.copy(tmp_path / "exported.csv", lab / "nodes.csv")
+def table_study(profiles_folder, small_tree, tmp_path):
+    lab = profiles_folder
     shutil.copy(small_tree / "participants.tsv", lab / "subjects.tsv")
     command("init", tmp_path / "tables", "--profiles", lab, "--participants", lab / "subjects.tsv")
     return tmp_path / "tables"

@@ -22,14 +22,11 @@ EVALUATE = "evaluate", "--group=group", "--model=dcnn", "--epochs=2", "--repeats
 
 
 @pytest.fixture
-def lab(sampled_study, small_tree, tmp_path):
+def lab(profiles_folder, small_tree):
     """A folder with nodes.csv and people.tsv, and their study beside them."""
-    command("export", "--study", sampled_study, "--out", tmp_path / "exported.csv")
-    (lab := tmp_path / "lab").mkdir()
-    shutil.copy(tmp_path / "exported.csv", lab / "nodes.csv")
-    shutil.copy(small_tree / "participants.tsv", lab / "people.tsv")
-    init(lab)
-    return lab
+    shutil.copy(small_tree / "participants.tsv", profiles_folder / "people.tsv")
+    init(profiles_folder)
+    return profiles_folder
 
 
 def init(lab, *more, table="people.tsv"):
